@@ -1,0 +1,1 @@
+//! Copra's types, codecs, vectorised expressions and operators.

@@ -1,0 +1,1 @@
+//! Copra's coordinator: timestamps, ids and the region map.

@@ -1,0 +1,1 @@
+//! Copra's KV client: routing, transactions and cop task dispatch.

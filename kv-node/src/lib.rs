@@ -1,0 +1,1 @@
+//! Copra's KV node: storage, transactions, regions and the coprocessor.

@@ -1,0 +1,1 @@
+//! Copra's gRPC contracts and service traits.

@@ -1,0 +1,1 @@
+//! Copra's multi-Raft host.

@@ -1,0 +1,1 @@
+//! Copra's stateless SQL node.
