@@ -1,0 +1,3 @@
+//! Whole-system tests. Every one drives real `copra` processes, except the seeded simulation.
+
+pub mod support;
