@@ -1,0 +1,224 @@
+//! What a database, a table and a view are made of.
+//!
+//! These types are stored, by field name. A field added later needs `#[serde(default)]`, and a
+//! change that older nodes must not overlook needs a new format number in `store`.
+
+use copra_compute::codec::key;
+use copra_compute::codec::row::ColumnSpec;
+use copra_compute::{Collation, DataType, Value};
+use serde::{Deserialize, Serialize};
+
+pub use copra_compute::codec::row::ColumnId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableId(pub u32);
+
+/// Unique within a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct IndexId(pub u32);
+
+impl IndexId {
+    /// The keyspace of the rows themselves.
+    pub const PRIMARY: Self = Self(0);
+}
+
+pub const PRIMARY_KEY_NAME: &str = "PRIMARY";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Database {
+    pub name: String,
+    /// The default for new tables.
+    pub collation: Collation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    /// Never reused. TRUNCATE, and an ALTER that rewrites the rows, give the table a new one.
+    pub id: TableId,
+    /// Grows with every change. Writes carry it, and the KV nodes refuse those of older versions.
+    pub version: u64,
+    /// A schema change is about to replace this version, so a write would be refused.
+    pub retiring: bool,
+    pub database: String,
+    pub name: String,
+    /// In the order of `SELECT *`, and then the hidden row id if there is one.
+    pub columns: Vec<Column>,
+    /// The key of the rows themselves, with index id 0. Every table has one.
+    pub primary_key: Index,
+    /// The secondary indexes. A write maintains all of them, whatever their state.
+    pub indexes: Vec<Index>,
+    pub checks: Vec<Check>,
+    /// The default for new columns.
+    pub collation: Collation,
+    pub comment: String,
+    /// The least value that AUTO_INCREMENT generates.
+    pub auto_increment_start: u64,
+    /// Ids are never reused, so a dropped column's cells can stay in the stored rows.
+    pub next_column_id: ColumnId,
+    pub next_index_id: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    /// Also says whether the column is nullable.
+    pub data_type: DataType,
+    pub default: ColumnDefault,
+    /// The value in rows that were written before the column was added.
+    pub original_default: Value,
+    pub auto_increment: bool,
+    /// `ON UPDATE CURRENT_TIMESTAMP`.
+    pub on_update_now: bool,
+    /// The row id of a table that declares no primary key. SQL cannot name it.
+    pub hidden: bool,
+    pub comment: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ColumnDefault {
+    /// An INSERT must give a value (error 1364), unless the column is AUTO_INCREMENT.
+    None,
+    /// Already of the column's type. A nullable column with no DEFAULT clause has NULL here.
+    Value(Value),
+    CurrentTimestamp,
+    /// The text of `DEFAULT (expression)`, which names no column.
+    Expression(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub id: IndexId,
+    pub name: String,
+    pub unique: bool,
+    pub parts: Vec<KeyPart>,
+    pub state: IndexState,
+    /// The index is complete in snapshots from this timestamp on.
+    pub complete_since: u64,
+    pub comment: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// A position in [`Table::columns`].
+    pub column: usize,
+    /// Only this many leading characters are in the key. Never set in a primary key.
+    pub prefix: Option<u32>,
+    pub descending: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IndexState {
+    /// Being built or dropped: writes maintain it and reads must not use it.
+    WriteOnly,
+    Public,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    /// SQL text over the table's columns. A row is refused if it is false, not if it is NULL.
+    pub condition: String,
+    pub enforced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub database: String,
+    pub name: String,
+    /// A name for each column of the query.
+    pub columns: Vec<String>,
+    /// The SQL text of the query.
+    pub query: String,
+    /// The database of the query's unqualified table names.
+    pub default_database: Option<String>,
+}
+
+/// Whether two names of columns, indexes or savepoints are the same. Databases and tables are
+/// matched exactly instead.
+pub fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        a.eq_ignore_ascii_case(b)
+    } else {
+        a.to_lowercase() == b.to_lowercase()
+    }
+}
+
+impl Column {
+    /// How to read the column from a stored row.
+    pub fn spec(&self) -> ColumnSpec {
+        ColumnSpec {
+            id: self.id,
+            ty: self.data_type.clone(),
+            default: self.original_default.clone(),
+        }
+    }
+}
+
+impl Table {
+    /// The prefix of every key of an index, or of the rows.
+    pub fn keyspace(&self, index: IndexId) -> [u8; key::KEYSPACE_BYTES] {
+        key::keyspace(self.id.0, index.0)
+    }
+
+    /// The columns that SQL can name: a prefix of [`Table::columns`].
+    pub fn visible_columns(&self) -> &[Column] {
+        &self.columns[..self.row_id_column().unwrap_or(self.columns.len())]
+    }
+
+    /// The position of the hidden row id, in a table that declares no primary key.
+    pub fn row_id_column(&self) -> Option<usize> {
+        self.columns.last().filter(|column| column.hidden).map(|_| self.columns.len() - 1)
+    }
+
+    pub fn auto_increment_column(&self) -> Option<usize> {
+        self.columns.iter().position(|column| column.auto_increment)
+    }
+
+    pub fn column_position(&self, name: &str) -> Option<usize> {
+        self.visible_columns().iter().position(|column| same_name(&column.name, name))
+    }
+
+    /// The secondary indexes that a query may read.
+    pub fn readable_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.state == IndexState::Public)
+    }
+
+    /// The keys that users see: the primary key if one was declared, then the readable indexes.
+    pub fn declared_keys(&self) -> impl Iterator<Item = &Index> {
+        self.row_id_column()
+            .is_none()
+            .then_some(&self.primary_key)
+            .into_iter()
+            .chain(self.readable_indexes())
+    }
+
+    /// The strongest part that a column plays in a key.
+    pub fn key_role(&self, column: usize) -> KeyRole {
+        let holds = |index: &Index| index.parts.iter().any(|part| part.column == column);
+        let mut led =
+            self.readable_indexes().filter(|index| index.parts[0].column == column).peekable();
+        if holds(&self.primary_key) {
+            KeyRole::Primary
+        } else if led.peek().is_none() {
+            KeyRole::None
+        } else if led.any(|index| index.unique && index.parts.len() == 1) {
+            KeyRole::Unique
+        } else {
+            KeyRole::Multiple
+        }
+    }
+}
+
+/// The `Key` column of DESCRIBE, and the key flags of a result column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyRole {
+    #[default]
+    None,
+    /// Part of the primary key.
+    Primary,
+    /// A unique index by itself.
+    Unique,
+    /// The first part of another index.
+    Multiple,
+}

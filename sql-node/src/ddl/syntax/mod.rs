@@ -1,0 +1,235 @@
+//! The syntax of schema changes. The parser refuses whatever these types cannot express.
+
+mod alter;
+mod column;
+mod statement;
+mod table;
+
+pub use statement::parse;
+
+use crate::parser::ast::{Expr, TableName};
+
+#[derive(Clone, Debug)]
+pub enum Ddl {
+    CreateDatabase {
+        name: String,
+        if_not_exists: bool,
+        text: TextOptions,
+    },
+    AlterDatabase {
+        name: Option<String>,
+        text: TextOptions,
+    },
+    DropDatabase {
+        name: String,
+        if_exists: bool,
+    },
+    CreateTable(CreateTable),
+    CreateTableLike {
+        name: TableName,
+        if_not_exists: bool,
+        source: TableName,
+    },
+    DropTables {
+        names: Vec<TableName>,
+        if_exists: bool,
+    },
+    Truncate(TableName),
+    Rename(Vec<(TableName, TableName)>),
+    /// Also CREATE INDEX and DROP INDEX.
+    AlterTable {
+        name: TableName,
+        changes: Vec<Alteration>,
+    },
+    CreateView(CreateView),
+    DropViews {
+        names: Vec<TableName>,
+        if_exists: bool,
+    },
+}
+
+/// `CHARACTER SET` and `COLLATE`, of a database, a table or a column.
+#[derive(Clone, Debug, Default)]
+pub struct TextOptions {
+    pub charset: Option<String>,
+    pub collation: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateTable {
+    pub name: TableName,
+    pub if_not_exists: bool,
+    pub elements: Elements,
+    pub options: TableOptions,
+    /// The text of `AS SELECT ...`.
+    pub query: Option<String>,
+}
+
+/// What stands between a table's parentheses. A key or check written on a column is listed with
+/// the others, in the order of the text.
+#[derive(Clone, Debug, Default)]
+pub struct Elements {
+    pub columns: Vec<ColumnSpec>,
+    pub keys: Vec<KeySpec>,
+    pub checks: Vec<CheckSpec>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TableOptions {
+    pub text: TextOptions,
+    pub auto_increment: Option<u64>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnSpec {
+    pub name: String,
+    pub data_type: TypeSpec,
+    /// `None` when neither NULL nor NOT NULL was written.
+    pub nullable: Option<bool>,
+    pub default: Option<DefaultSpec>,
+    /// The precision of `ON UPDATE CURRENT_TIMESTAMP`.
+    pub on_update_now: Option<u64>,
+    pub auto_increment: bool,
+    pub comment: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum DefaultSpec {
+    Constant(Expr),
+    CurrentTimestamp {
+        precision: u64,
+    },
+    /// The text inside `DEFAULT (...)`.
+    Expression(String),
+}
+
+/// A type as it was written, with its synonyms resolved.
+#[derive(Clone, Debug)]
+pub struct TypeSpec {
+    pub name: TypeName,
+    pub length: Option<u64>,
+    pub scale: Option<u64>,
+    pub unsigned: bool,
+    pub members: Vec<Vec<u8>>,
+    pub text: TextOptions,
+    /// The attribute BINARY, which asks for the character set's `_bin` collation.
+    pub binary_collation: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TypeName {
+    TinyInt,
+    SmallInt,
+    MediumInt,
+    Int,
+    BigInt,
+    Decimal,
+    Float,
+    Double,
+    Bit,
+    Year,
+    Date,
+    Time,
+    DateTime,
+    Timestamp,
+    Char,
+    VarChar,
+    TinyText,
+    Text,
+    MediumText,
+    LongText,
+    Enum,
+    Set,
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeySpec {
+    pub kind: KeyKind,
+    pub name: Option<String>,
+    pub parts: Vec<KeyPartSpec>,
+    pub comment: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    Primary,
+    Unique,
+    Plain,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyPartSpec {
+    pub column: String,
+    pub prefix: Option<u64>,
+    pub descending: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckSpec {
+    pub name: Option<String>,
+    pub condition: String,
+    pub enforced: bool,
+    /// The column whose definition holds the check, which may then name no other.
+    pub column: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Alteration {
+    AddColumn {
+        column: ColumnSpec,
+        position: Option<Position>,
+    },
+    /// MODIFY and CHANGE.
+    ChangeColumn {
+        old_name: String,
+        column: ColumnSpec,
+        position: Option<Position>,
+    },
+    RenameColumn {
+        old_name: String,
+        new_name: String,
+    },
+    DropColumn(String),
+    SetDefault {
+        column: String,
+        default: Option<DefaultSpec>,
+    },
+    AddKey(KeySpec),
+    /// The primary key is named `PRIMARY`.
+    DropKey(String),
+    RenameKey {
+        old_name: String,
+        new_name: String,
+    },
+    AddCheck(CheckSpec),
+    DropCheck(String),
+    /// A check or a unique key.
+    DropConstraint(String),
+    Options(TableOptions),
+    RenameTable(TableName),
+}
+
+#[derive(Clone, Debug)]
+pub enum Position {
+    First,
+    After(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateView {
+    pub name: TableName,
+    pub existing: ExistingView,
+    pub columns: Vec<String>,
+    pub query: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExistingView {
+    Refuse,
+    /// CREATE OR REPLACE VIEW.
+    Replace,
+    /// ALTER VIEW.
+    Require,
+}

@@ -1,0 +1,164 @@
+//! Tells the schema statements apart, and parses those of databases and views.
+
+use copra_compute::{Result, SqlError};
+
+use super::{Alteration, CreateView, Ddl, ExistingView, KeyKind, TextOptions, alter, table};
+use crate::parser::Cursor;
+
+/// Objects that MySQL can create, alter or drop and Copra does not have.
+const MISSING_OBJECTS: [&str; 12] = [
+    "TEMPORARY",
+    "TRIGGER",
+    "PROCEDURE",
+    "FUNCTION",
+    "EVENT",
+    "USER",
+    "ROLE",
+    "SERVER",
+    "TABLESPACE",
+    "FULLTEXT",
+    "SPATIAL",
+    "RESOURCE",
+];
+
+/// Parses a schema change, or returns `None` without moving if the statement is of another kind.
+pub fn parse(cursor: &mut Cursor) -> Result<Option<Ddl>> {
+    let ddl = if cursor.eat("CREATE") {
+        create(cursor)?
+    } else if cursor.eat("DROP") {
+        drop(cursor)?
+    } else if cursor.eat("ALTER") {
+        alter(cursor)?
+    } else if cursor.eat("TRUNCATE") {
+        cursor.eat("TABLE");
+        Ddl::Truncate(cursor.table_name()?)
+    } else if cursor.eat("RENAME TABLE") || cursor.eat("RENAME TABLES") {
+        Ddl::Rename(cursor.comma_separated(|cursor| {
+            let from = cursor.table_name()?;
+            cursor.expect("TO")?;
+            Ok((from, cursor.table_name()?))
+        })?)
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(ddl))
+}
+
+fn create(cursor: &mut Cursor) -> Result<Ddl> {
+    if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
+        let if_not_exists = cursor.eat("IF NOT EXISTS");
+        return Ok(Ddl::CreateDatabase {
+            name: cursor.identifier()?,
+            if_not_exists,
+            text: database_options(cursor)?,
+        });
+    }
+    if cursor.eat("TABLE") {
+        return table::create_table(cursor);
+    }
+    for (words, kind) in [("INDEX", KeyKind::Plain), ("UNIQUE INDEX", KeyKind::Unique)] {
+        if cursor.eat(words) {
+            return create_index(cursor, kind);
+        }
+    }
+    let existing =
+        if cursor.eat("OR REPLACE") { ExistingView::Replace } else { ExistingView::Refuse };
+    view(cursor, "CREATE", existing)
+}
+
+fn create_index(cursor: &mut Cursor, kind: KeyKind) -> Result<Ddl> {
+    let index = cursor.identifier()?;
+    table::skip_index_type(cursor);
+    cursor.expect("ON")?;
+    let name = cursor.table_name()?;
+    let key = table::key_body(cursor, kind, Some(index))?;
+    while alter::skip_method(cursor)? {}
+    Ok(Ddl::AlterTable { name, changes: vec![Alteration::AddKey(key)] })
+}
+
+fn drop(cursor: &mut Cursor) -> Result<Ddl> {
+    if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
+        let if_exists = cursor.eat("IF EXISTS");
+        return Ok(Ddl::DropDatabase { name: cursor.identifier()?, if_exists });
+    }
+    if cursor.eat("INDEX") {
+        let index = cursor.identifier()?;
+        cursor.expect("ON")?;
+        let name = cursor.table_name()?;
+        while alter::skip_method(cursor)? {}
+        return Ok(Ddl::AlterTable { name, changes: vec![Alteration::DropKey(index)] });
+    }
+    let is_view = cursor.eat("VIEW");
+    if !(is_view || cursor.eat("TABLE") || cursor.eat("TABLES")) {
+        return Err(unknown_object(cursor, "DROP"));
+    }
+    let if_exists = cursor.eat("IF EXISTS");
+    let names = cursor.comma_separated(Cursor::table_name)?;
+    // MySQL gives neither word a meaning.
+    let _ = cursor.eat("RESTRICT") || cursor.eat("CASCADE");
+    Ok(if is_view {
+        Ddl::DropViews { names, if_exists }
+    } else {
+        Ddl::DropTables { names, if_exists }
+    })
+}
+
+fn alter(cursor: &mut Cursor) -> Result<Ddl> {
+    if cursor.eat("TABLE") {
+        return alter::alter_table(cursor);
+    }
+    if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
+        let unnamed =
+            ["DEFAULT", "CHARACTER", "CHARSET", "COLLATE"].iter().any(|word| cursor.peek_is(word));
+        let name = if unnamed { None } else { Some(cursor.identifier()?) };
+        return Ok(Ddl::AlterDatabase { name, text: database_options(cursor)? });
+    }
+    view(cursor, "ALTER", ExistingView::Require)
+}
+
+fn unknown_object(cursor: &mut Cursor, verb: &str) -> SqlError {
+    match MISSING_OBJECTS.iter().find(|object| cursor.peek_is(object)) {
+        Some(object) => SqlError::unsupported(format!("{verb} {object}")),
+        None => cursor.error(),
+    }
+}
+
+fn database_options(cursor: &mut Cursor) -> Result<TextOptions> {
+    let mut text = TextOptions::default();
+    while table::text_option(cursor, &mut text)? || table::skip_encryption(cursor)? {}
+    Ok(text)
+}
+
+fn view(cursor: &mut Cursor, verb: &str, existing: ExistingView) -> Result<Ddl> {
+    // With one account and no updatable views, these three clauses cannot change a result.
+    if cursor.eat("ALGORITHM =")
+        && !["UNDEFINED", "MERGE", "TEMPTABLE"].iter().any(|word| cursor.eat(word))
+    {
+        return Err(cursor.error());
+    }
+    if cursor.eat("DEFINER =") {
+        if cursor.eat("CURRENT_USER") {
+            cursor.eat("( )");
+        } else {
+            cursor.identifier_or_string()?;
+            // `@host` reads as a user variable.
+            cursor.variable()?;
+        }
+    }
+    let _ = cursor.eat("SQL SECURITY DEFINER") || cursor.eat("SQL SECURITY INVOKER");
+    if !cursor.eat("VIEW") {
+        return Err(unknown_object(cursor, verb));
+    }
+    let name = cursor.table_name()?;
+    let mut columns = Vec::new();
+    if cursor.eat("(") {
+        columns = cursor.comma_separated(Cursor::identifier)?;
+        cursor.expect(")")?;
+    }
+    cursor.expect("AS")?;
+    let query = table::query_text(cursor)?;
+    if cursor.peek_is("WITH") {
+        return Err(SqlError::unsupported("WITH CHECK OPTION"));
+    }
+    Ok(Ddl::CreateView(CreateView { name, existing, columns, query }))
+}
