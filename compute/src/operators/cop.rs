@@ -1,0 +1,184 @@
+//! The plan of a cop task, and the pipeline that runs it over one piece of a scan.
+
+use std::time::Instant;
+
+use arrow_array::RecordBatch;
+use serde::{Deserialize, Serialize};
+
+use super::{Aggregation, Aggregator, Limit, Operator, Projection, Selection, SortKey, TopN};
+use crate::codec::row::ColumnSpec;
+use crate::{DataType, EvalContext, Expr, Result, SqlError, Warnings};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CopScan {
+    /// There may be none, and then only the number of rows matters.
+    pub columns: Vec<ColumnSpec>,
+    /// Whether each row's whole key follows them, as a binary column.
+    pub with_key: bool,
+}
+
+/// Each piece of a scan runs the steps alone, so the root finishes any aggregate, TopN or limit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CopStep {
+    Selection(Expr),
+    Projection(Vec<Expr>),
+    Aggregation(Aggregation),
+    TopN { order_by: Vec<SortKey>, count: u64 },
+    Limit(u64),
+}
+
+impl CopStep {
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Selection(condition) => vec![condition],
+            Self::Projection(exprs) => exprs.iter_mut().collect(),
+            Self::Aggregation(aggregation) => aggregation.exprs_mut().collect(),
+            Self::TopN { order_by, .. } => order_by.iter_mut().map(|key| &mut key.expr).collect(),
+            Self::Limit(_) => Vec::new(),
+        }
+    }
+
+    /// The step's output, given its input.
+    pub fn output_types(&self, input: &[DataType]) -> Vec<DataType> {
+        match self {
+            Self::Projection(exprs) => exprs.iter().map(|expr| expr.ty().clone()).collect(),
+            Self::Aggregation(aggregation) => aggregation.output_types(),
+            Self::Selection(_) | Self::TopN { .. } | Self::Limit(_) => input.to_vec(),
+        }
+    }
+
+    /// If the output does not repeat the input: the input columns that the step reads, and the
+    /// same step over only those.
+    fn narrowed(&self) -> Option<(Vec<usize>, Self)> {
+        if !matches!(self, Self::Projection(_) | Self::Aggregation(_)) {
+            return None;
+        }
+        let mut step = self.clone();
+        Some((super::narrow(step.exprs_mut()), step))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CopPlan {
+    pub scan: CopScan,
+    pub steps: Vec<CopStep>,
+    pub context: EvalContext,
+}
+
+impl CopPlan {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        rmp_serde::to_vec_named(self).map_err(SqlError::internal)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+        // The parser bounds the depth of expressions, but each of their levels is several here.
+        reader.set_max_depth(usize::from(u16::MAX));
+        Self::deserialize(&mut reader).map_err(SqlError::internal)
+    }
+
+    /// If the plan ends in a limit, how many output rows, in scan order, complete a whole task.
+    pub fn limit(&self) -> Option<u64> {
+        let streams =
+            |step: &CopStep| matches!(step, CopStep::Selection(_) | CopStep::Projection(_));
+        let mut steps = self.steps.iter().rev();
+        match steps.find(|step| !matches!(step, CopStep::Projection(_))) {
+            Some(CopStep::Limit(count)) if steps.all(streams) => Some(*count),
+            _ => None,
+        }
+    }
+}
+
+/// What one step has output, and the time that it took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StepStats {
+    pub rows: u64,
+    pub nanos: u64,
+}
+
+pub struct PipelineOutput {
+    /// None of them is empty.
+    pub batches: Vec<RecordBatch>,
+    /// One for each of [`CopPlan::steps`].
+    pub steps: Vec<StepStats>,
+    pub warnings: Warnings,
+}
+
+/// Runs a plan's steps over the batches of one piece of its scan.
+pub struct Pipeline {
+    context: EvalContext,
+    operators: Vec<Box<dyn Operator>>,
+    stats: Vec<StepStats>,
+    output: Vec<RecordBatch>,
+}
+
+impl Pipeline {
+    pub fn new(plan: &CopPlan) -> Result<Self> {
+        let context = plan.context.detached();
+        let mut operators: Vec<Box<dyn Operator>> = Vec::with_capacity(plan.steps.len());
+        let mut narrowed = None;
+        for (position, step) in plan.steps.iter().enumerate() {
+            operators.push(match narrowed.take().unwrap_or_else(|| step.clone()) {
+                CopStep::Selection(condition) => {
+                    // Columns that only the condition reads are not worth copying.
+                    let columns;
+                    (columns, narrowed) =
+                        plan.steps.get(position + 1).and_then(CopStep::narrowed).unzip();
+                    Box::new(Selection { condition, columns, context: context.clone() })
+                }
+                CopStep::Projection(exprs) => {
+                    Box::new(Projection { exprs, context: context.clone() })
+                }
+                CopStep::Aggregation(aggregation) => {
+                    Box::new(Aggregator::new(aggregation, &context))
+                }
+                CopStep::TopN { order_by, count } => Box::new(TopN::new(order_by, count, &context)),
+                CopStep::Limit(count) => Box::new(Limit { offset: 0, count }),
+            });
+        }
+        let stats = vec![StepStats::default(); operators.len()];
+        Ok(Self { context, operators, stats, output: Vec::new() })
+    }
+
+    /// Takes the scan's next batch.
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.push_from(0, Some(batch))
+    }
+
+    /// Whether more input would change nothing, because a limit has been reached.
+    pub fn is_satisfied(&self) -> bool {
+        self.operators.iter().any(|operator| operator.is_satisfied())
+    }
+
+    pub fn finish(mut self) -> Result<PipelineOutput> {
+        for position in 0..self.operators.len() {
+            let rest = self.measure(position, |operator| operator.finish())?;
+            self.push_from(position + 1, rest)?;
+        }
+        let warnings = self.context.take_warnings();
+        Ok(PipelineOutput { batches: self.output, steps: self.stats, warnings })
+    }
+
+    fn push_from(&mut self, position: usize, batch: Option<RecordBatch>) -> Result<()> {
+        let Some(batch) = batch.filter(|batch| batch.num_rows() > 0) else { return Ok(()) };
+        if position == self.operators.len() {
+            self.output.push(batch);
+            return Ok(());
+        }
+        let output = self.measure(position, |operator| operator.push(batch))?;
+        self.push_from(position + 1, output)
+    }
+
+    fn measure(
+        &mut self,
+        position: usize,
+        work: impl FnOnce(&mut dyn Operator) -> Result<Option<RecordBatch>>,
+    ) -> Result<Option<RecordBatch>> {
+        let started = Instant::now();
+        let output = work(self.operators[position].as_mut())?;
+        let stats = &mut self.stats[position];
+        stats.rows += output.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+        stats.nanos += started.elapsed().as_nanos() as u64;
+        Ok(output)
+    }
+}
