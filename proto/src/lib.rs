@@ -1,1 +1,14 @@
 //! Copra's gRPC contracts and service traits.
+//!
+//! Roles reach each other only through the traits here. Each has a gRPC implementation, and in
+//! one process the same messages pass with no serialisation. This crate depends on no other of
+//! ours.
+
+pub mod coordinator;
+pub mod coprocessor;
+pub mod env;
+pub mod grpc;
+pub mod ids;
+pub mod kv;
+pub mod metadata;
+pub mod service;

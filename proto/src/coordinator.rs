@@ -1,0 +1,36 @@
+//! The coordinator's contract (`coordinator.proto`).
+
+use async_trait::async_trait;
+
+use crate::metadata::Empty;
+use crate::service::{RpcError, calls};
+
+tonic::include_proto!("copra.coordinator");
+
+/// The id counter that nodes, regions and peers share.
+pub const CLUSTER_COUNTER: u64 = 0;
+
+/// One coordinator. The transport fills in the envelopes' `call` fields.
+#[async_trait]
+pub trait CoordinatorService: Send + Sync + 'static {
+    async fn call(&self, request: Request) -> Result<Response, RpcError>;
+}
+
+calls! {
+    Hello => Welcome,
+    GetTimestamps => Timestamps,
+    AllocateIds => Ids,
+    PublishCatalog => Empty,
+    RegisterNode => Empty,
+    NodeHeartbeat => NodeOrders,
+    ScanRegions => Regions,
+    ClientHeartbeat => ClientOrders,
+    ReportWait => WaitVerdict,
+}
+
+impl From<Result<response::Body, refusal::Reason>> for Response {
+    fn from(outcome: Result<response::Body, refusal::Reason>) -> Self {
+        let refuse = |reason| response::Body::Refusal(Refusal { reason: Some(reason) });
+        Self { call: 0, body: Some(outcome.unwrap_or_else(refuse)) }
+    }
+}

@@ -1,0 +1,153 @@
+//! The wall clock, randomness and scheduler, as a parameter.
+//!
+//! Code that takes an [`Env`] and reads monotonic time from `tokio::time` runs unchanged in the
+//! seeded simulation, which supplies its own [`Platform`] on a paused single-thread runtime.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+/// Work that must stay off the threads that drive Raft and the network.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Where a [`Job`] runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pool {
+    /// Waits for the disk; grows as needed.
+    Blocking,
+    /// Keeps a core busy; one thread a core.
+    Compute,
+}
+
+/// What an [`Env`] is made of.
+pub trait Platform: Send + Sync + 'static {
+    fn wall_ms(&self) -> u64;
+    fn random(&self) -> u64;
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+    fn run(&self, pool: Pool, job: Job);
+    /// How many jobs the compute pool runs at once.
+    fn cores(&self) -> usize;
+}
+
+/// A cheap handle on a [`Platform`].
+#[derive(Clone)]
+pub struct Env(Arc<dyn Platform>);
+
+impl Env {
+    pub fn new(platform: Arc<dyn Platform>) -> Self {
+        Self(platform)
+    }
+
+    /// The real machine, spawning on the tokio runtime that this is called from.
+    pub fn system() -> Self {
+        Self::new(Arc::new(System::new()))
+    }
+
+    /// Milliseconds since the Unix epoch. May jump either way.
+    pub fn wall_ms(&self) -> u64 {
+        self.0.wall_ms()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    pub fn cores(&self) -> usize {
+        self.0.cores()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(Box::pin(task));
+    }
+
+    /// Starts disk work at once. It runs to its end even if the future is dropped.
+    pub fn blocking<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        self.run(Pool::Blocking, job)
+    }
+
+    /// Queues CPU work at once. It is skipped if the future is dropped before its turn.
+    pub fn compute<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        self.run(Pool::Compute, job)
+    }
+
+    /// A panic in `job` resumes in the task that awaits it, so the pool's thread survives.
+    fn run<T, F>(&self, pool: Pool, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let (done, result) = oneshot::channel();
+        self.0.run(
+            pool,
+            Box::new(move || {
+                if pool == Pool::Blocking || !done.is_closed() {
+                    let _ = done.send(panic::catch_unwind(AssertUnwindSafe(job)));
+                }
+            }),
+        );
+        async move {
+            match result.await {
+                Ok(Ok(value)) => value,
+                Ok(Err(payload)) => panic::resume_unwind(payload),
+                // The platform is shutting down, and is about to drop this task too.
+                Err(_) => std::future::pending().await,
+            }
+        }
+    }
+}
+
+/// Expressions are evaluated by recursion, to a bounded depth; untouched stack costs nothing.
+const COMPUTE_STACK_BYTES: usize = 64 << 20;
+
+struct System {
+    runtime: Handle,
+    compute: rayon::ThreadPool,
+}
+
+impl System {
+    fn new() -> Self {
+        let compute = rayon::ThreadPoolBuilder::new()
+            .thread_name(|index| format!("compute-{index}"))
+            .stack_size(COMPUTE_STACK_BYTES)
+            .build()
+            .expect("the compute pool's threads could not start");
+        Self { runtime: Handle::current(), compute }
+    }
+}
+
+impl Platform for System {
+    fn wall_ms(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.runtime.spawn(task);
+    }
+
+    fn run(&self, pool: Pool, job: Job) {
+        match pool {
+            Pool::Blocking => drop(self.runtime.spawn_blocking(job)),
+            Pool::Compute => self.compute.spawn_fifo(job),
+        }
+    }
+
+    fn cores(&self) -> usize {
+        self.compute.current_num_threads()
+    }
+}
