@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::{Mutex, RwLock};
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-use super::multiplex::{Link, Numbered};
+use super::multiplex::{Batches, Link, Numbered};
 use super::{MAX_MESSAGE_BYTES, endpoint};
 use crate::coordinator::coordinator_client::CoordinatorClient;
 use crate::coordinator::{self, CoordinatorService};
@@ -68,7 +67,7 @@ impl<Req: Numbered, Resp: Numbered> Remote<Req, Resp> {
     async fn call_over<Fut>(
         &self,
         request: Req,
-        open: impl FnOnce(Channel, BoxStream<'static, Req::Batch>) -> Fut,
+        open: impl FnOnce(Channel, Batches<Req>) -> Fut,
     ) -> Result<Resp, RpcError>
     where
         Fut: Future<Output = Result<tonic::Response<Streaming<Resp::Batch>>, Status>>,

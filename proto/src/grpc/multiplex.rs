@@ -4,9 +4,10 @@
 //! is waiting goes out as one message, so the cost per call falls as the load rises.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
-use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -58,22 +59,24 @@ numbered!(
     coordinator::Response in Responses
 );
 
-fn batches<T: Numbered>(mut queue: mpsc::UnboundedReceiver<T>) -> BoxStream<'static, T::Batch> {
-    stream::poll_fn(move |context| {
-        queue.poll_recv(context).map(|first| {
-            let first = first?;
-            let mut bytes = first.encoded_len();
-            let mut calls = vec![first];
-            while bytes < BATCH_BYTES
-                && let Ok(next) = queue.try_recv()
-            {
-                bytes += next.encoded_len();
-                calls.push(next);
-            }
-            Some(T::pack(calls))
-        })
-    })
-    .boxed()
+/// Whatever is queued, a batch at a time.
+pub(super) struct Batches<T>(mpsc::UnboundedReceiver<T>);
+
+impl<T: Numbered> Stream for Batches<T> {
+    type Item = T::Batch;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T::Batch>> {
+        let Some(first) = ready!(self.0.poll_recv(context)) else { return Poll::Ready(None) };
+        let mut bytes = first.encoded_len();
+        let mut calls = vec![first];
+        while bytes < BATCH_BYTES
+            && let Ok(next) = self.0.try_recv()
+        {
+            bytes += next.encoded_len();
+            calls.push(next);
+        }
+        Poll::Ready(Some(T::pack(calls)))
+    }
 }
 
 /// Answers each incoming call with `handle`, concurrently.
@@ -105,7 +108,7 @@ where
             }
         }
     });
-    batches(queue).map(Ok)
+    Batches(queue).map(Ok)
 }
 
 /// The calling side of one open stream.
@@ -122,14 +125,12 @@ struct Waiting<Resp> {
 
 impl<Req: Numbered, Resp: Numbered> Link<Req, Resp> {
     /// `open` starts the streaming RPC.
-    pub(super) async fn open<Fut>(
-        open: impl FnOnce(BoxStream<'static, Req::Batch>) -> Fut,
-    ) -> Result<Self, Status>
+    pub(super) async fn open<Fut>(open: impl FnOnce(Batches<Req>) -> Fut) -> Result<Self, Status>
     where
         Fut: Future<Output = Result<tonic::Response<Streaming<Resp::Batch>>, Status>>,
     {
         let (requests, queue) = mpsc::unbounded_channel();
-        let mut incoming = open(batches(queue)).await?.into_inner();
+        let mut incoming = open(Batches(queue)).await?.into_inner();
         let waiting = Arc::new(Mutex::new(Waiting { last_call: 0, callers: Some(HashMap::new()) }));
         let link = Self { requests, waiting: waiting.clone() };
         tokio::spawn(async move {
