@@ -1,0 +1,219 @@
+//! A page's values as columns, and back. Rows describe themselves, so no schema is needed.
+//!
+//! The round trip is exact for any bytes: a value that is not a plain, canonically encoded row is
+//! kept whole, in a column of its own.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BinaryArray};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use copra_compute::codec::row::{Cell, ColumnId, Row, RowWriter};
+use copra_compute::{ColumnBuilder, ColumnView, PhysicalType};
+
+use super::cache::Cached;
+use super::error::Result;
+use super::version::Kind;
+
+/// A stored column. One id may occur with several types, in different rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ColumnKey {
+    pub id: ColumnId,
+    pub physical: PhysicalType,
+}
+
+impl ColumnKey {
+    /// Holds the values that are kept whole.
+    pub const OPAQUE: Self = Self { id: ColumnId::MAX, physical: PhysicalType::Binary };
+}
+
+pub(super) struct Column {
+    /// NULL where the column is absent, and in versions that are not puts.
+    pub values: ArrayRef,
+    /// Set for the puts that have no cell for this column. `None` if all have one.
+    pub absent: Option<BooleanBuffer>,
+}
+
+impl Column {
+    #[inline]
+    fn has(&self, row: usize) -> bool {
+        self.absent.as_ref().is_none_or(|absent| !absent.value(row))
+    }
+
+    pub fn is_all_absent(&self) -> bool {
+        self.absent.as_ref().is_some_and(|absent| absent.count_set_bits() == absent.len())
+    }
+}
+
+pub(super) struct Cells {
+    /// Ascending. A column that is not here is absent from every row.
+    pub columns: Vec<(ColumnKey, Arc<Column>)>,
+}
+
+impl Cells {
+    pub fn from_rows(values: &BinaryArray, kinds: &[Kind]) -> Result<Self> {
+        let mut shredder = Shredder { columns: Vec::new(), kinds };
+        let (mut cells, mut scratch) = (Vec::new(), Vec::new());
+        for (row, kind) in kinds.iter().enumerate() {
+            if *kind == Kind::Put {
+                let value = values.value(row);
+                if !parse_exactly(value, &mut cells, &mut scratch) {
+                    cells.clear();
+                    cells.push((ColumnKey::OPAQUE.id, Cell::Bytes(value)));
+                }
+                shredder.push(row, &cells);
+            }
+        }
+        shredder.finish()
+    }
+
+    pub fn get(&self, key: ColumnKey) -> Option<&Column> {
+        let place = self.columns.binary_search_by_key(&key, |(key, _)| *key).ok()?;
+        Some(&self.columns[place].1)
+    }
+
+    /// For reading whole rows. Needs all the page's columns.
+    pub fn assembler(&self) -> Assembler<'_> {
+        fn view(column: &Column) -> ColumnView<'_> {
+            ColumnView::new(&*column.values)
+        }
+        let columns = self.columns.iter().filter(|(key, _)| *key != ColumnKey::OPAQUE);
+        Assembler {
+            columns: columns.map(|(key, column)| (key.id, &**column, view(column))).collect(),
+            opaque: self.get(ColumnKey::OPAQUE).map(view),
+        }
+    }
+
+    /// About how long each row's encoding is.
+    pub fn row_bytes(&self, rows: usize) -> Vec<u32> {
+        let mut bytes = vec![1; rows];
+        for (key, column) in &self.columns {
+            let view = ColumnView::new(&*column.values);
+            for (row, bytes) in bytes.iter_mut().enumerate() {
+                *bytes += match key.physical {
+                    _ if view.is_null(row) => u32::from(column.has(row)),
+                    PhysicalType::Binary => match view.cell(row) {
+                        Cell::Bytes(string) => 2 + string.len() as u32,
+                        _ => 1,
+                    },
+                    PhysicalType::Int64 | PhysicalType::UInt64 | PhysicalType::Decimal128 => 5,
+                    PhysicalType::Float64 | PhysicalType::Decimal256 => 9,
+                };
+            }
+        }
+        bytes
+    }
+}
+
+pub(super) struct Assembler<'a> {
+    columns: Vec<(ColumnId, &'a Column, ColumnView<'a>)>,
+    opaque: Option<ColumnView<'a>>,
+}
+
+impl Assembler<'_> {
+    /// Appends the value of the put at `row`.
+    #[inline]
+    pub fn append(&self, row: usize, out: &mut Vec<u8>) {
+        if let Some(Cell::Bytes(value)) = self.opaque.map(|opaque| opaque.cell(row)) {
+            return out.extend_from_slice(value);
+        }
+        let mut writer = RowWriter::new(out);
+        for (id, column, view) in &self.columns {
+            if column.has(row) {
+                writer.push(*id, view.cell(row));
+            }
+        }
+    }
+}
+
+impl Cached for Column {
+    fn heap_bytes(&self) -> usize {
+        self.values.get_buffer_memory_size() + self.absent.as_ref().map_or(0, |bits| bits.len() / 8)
+    }
+}
+
+impl Cached for Cells {
+    fn heap_bytes(&self) -> usize {
+        self.columns.iter().map(|(_, column)| column.heap_bytes()).sum()
+    }
+}
+
+/// Fills `cells` from `value`, and says whether writing them gives `value` again.
+#[inline]
+fn parse_exactly<'a>(
+    value: &'a [u8],
+    cells: &mut Vec<(ColumnId, Cell<'a>)>,
+    scratch: &mut Vec<u8>,
+) -> bool {
+    let Ok(row) = Row::new(value) else { return false };
+    cells.clear();
+    scratch.clear();
+    let mut writer = RowWriter::new(scratch);
+    for (id, cell) in row.cells() {
+        if id == ColumnKey::OPAQUE.id || cells.last().is_some_and(|(last, _)| *last >= id) {
+            return false;
+        }
+        writer.push(id, cell);
+        cells.push((id, cell));
+    }
+    scratch == value
+}
+
+struct Shredder<'a> {
+    /// Ascending.
+    columns: Vec<GrowingColumn>,
+    kinds: &'a [Kind],
+}
+
+struct GrowingColumn {
+    key: ColumnKey,
+    values: ColumnBuilder,
+    absent: Option<BooleanBufferBuilder>,
+}
+
+impl Shredder<'_> {
+    #[inline]
+    fn push(&mut self, row: usize, cells: &[(ColumnId, Cell)]) {
+        let mut place = 0;
+        for &(id, cell) in cells {
+            let key = ColumnKey { id, physical: cell.physical() };
+            while self.columns.get(place).is_some_and(|column| column.key < key) {
+                place += 1;
+            }
+            if self.columns.get(place).is_none_or(|column| column.key != key) {
+                let values = ColumnBuilder::new(key.physical, self.kinds.len());
+                self.columns.insert(place, GrowingColumn { key, values, absent: None });
+            }
+            let column = &mut self.columns[place];
+            column.pad_to(row, self.kinds);
+            column.values.push_cell(cell);
+            place += 1;
+        }
+    }
+
+    fn finish(self) -> Result<Cells> {
+        let finish = |mut column: GrowingColumn| {
+            column.pad_to(self.kinds.len(), self.kinds);
+            let absent = column.absent.map(|mut absent| absent.finish());
+            Ok((column.key, Arc::new(Column { values: column.values.finish()?, absent })))
+        };
+        Ok(Cells { columns: self.columns.into_iter().map(finish).collect::<Result<_>>()? })
+    }
+}
+
+impl GrowingColumn {
+    /// Accounts for the rows before `row` that had no cell for this column.
+    #[inline]
+    fn pad_to(&mut self, row: usize, kinds: &[Kind]) {
+        for skipped in self.values.len()..row {
+            self.values.push_null();
+            if kinds[skipped] == Kind::Put {
+                let absent = self.absent.get_or_insert_with(|| {
+                    let mut absent = BooleanBufferBuilder::new(kinds.len());
+                    absent.append_n(kinds.len(), false);
+                    absent
+                });
+                absent.set_bit(skipped, true);
+            }
+        }
+    }
+}

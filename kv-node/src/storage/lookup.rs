@@ -1,0 +1,257 @@
+//! Reads of given keys.
+//!
+//! Keys come sorted, so each part is walked once and each page is opened at most once: 50,000
+//! neighbouring keys cost about as much as a scan of them. Parts and pages are ruled out by their
+//! timestamps and bounds, then by a Bloom filter, before any key is decoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use copra_proto::ids::Timestamp;
+use smallvec::{SmallVec, smallvec};
+
+use super::error::Result;
+use super::page::{Keys, Summary};
+use super::part::{Page, Part};
+use super::version::Kind;
+use super::view::View;
+
+/// Only sizes a buffer.
+const TYPICAL_VALUE_BYTES: usize = 64;
+
+/// What a read finds at one key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lookup {
+    /// `None` if the key is deleted or was never written.
+    pub value: Option<Bytes>,
+    /// Of the put or delete that was found; zero if there is none.
+    pub commit_ts: Timestamp,
+}
+
+/// A version, as a conflict check needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VersionInfo {
+    /// The key's position among those asked for.
+    pub index: usize,
+    pub commit_ts: Timestamp,
+    pub start_ts: Timestamp,
+    pub kind: Kind,
+}
+
+/// The newest put or delete of a key that has been seen so far.
+#[derive(Clone, Default)]
+struct Newest<'a> {
+    commit_ts: Timestamp,
+    value: Option<Value<'a>>,
+}
+
+#[derive(Clone)]
+enum Value<'a> {
+    Ready(Bytes),
+    At(Page<'a>, usize),
+}
+
+impl View {
+    /// The key's value at `ts`.
+    pub fn get(&self, key: &[u8], ts: Timestamp) -> Result<Lookup> {
+        Ok(self.get_many(&[key], ts)?.pop().unwrap_or_default())
+    }
+
+    /// The value at `ts` of each of `keys`, which are ascending.
+    pub fn get_many(&self, keys: &[impl AsRef<[u8]>], ts: Timestamp) -> Result<Vec<Lookup>> {
+        read_values(self.newest(&slices(keys), ts)?)
+    }
+
+    /// Whether each of `keys`, which are ascending, has a value now. Decodes no value.
+    pub fn exists(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<bool>> {
+        let newest = self.newest(&slices(keys), Timestamp::MAX)?;
+        Ok(newest.iter().map(|newest| newest.value.is_some()).collect())
+    }
+
+    /// Every version of `keys`, which are ascending, that was committed after `ts`: by key, then
+    /// newest first.
+    pub fn versions_after(
+        &self,
+        keys: &[impl AsRef<[u8]>],
+        ts: Timestamp,
+    ) -> Result<Vec<VersionInfo>> {
+        let keys = slices(keys);
+        let (first, keys) = self.within_bounds(&keys);
+        let mut found = Vec::new();
+        let mut add = |index, commit_ts, start_ts, kind| {
+            found.push(VersionInfo { index: first + index, commit_ts, start_ts, kind });
+        };
+        self.layers.recent.visit(self.watermark, keys, |index, entries| {
+            let versions = entries.iter().rev().map(|entry| entry.version);
+            for version in versions.take_while(|version| version.commit_ts > ts) {
+                add(index, version.commit_ts, version.start_ts, version.kind);
+            }
+        });
+        for (page, wanted) in self.pages_with(keys, |summary| summary.max_ts > ts) {
+            let mut probe = Probe::new(page);
+            let mut opened = None;
+            for index in wanted {
+                let Some(rows) = probe.find(keys[index])? else { continue };
+                let versions = match &opened {
+                    Some(versions) => versions,
+                    None => opened.insert(page.versions()?),
+                };
+                let versions = rows.map(|row| versions.get(row));
+                for version in versions.take_while(|version| version.commit_ts > ts) {
+                    add(index, version.commit_ts, version.start_ts, version.kind);
+                }
+            }
+        }
+        found.sort_by_key(|version| (version.index, std::cmp::Reverse(version.commit_ts)));
+        Ok(found)
+    }
+
+    fn newest(&self, keys: &[&[u8]], ts: Timestamp) -> Result<Vec<Newest<'_>>> {
+        let mut all = vec![Newest::default(); keys.len()];
+        let (first, keys) = self.within_bounds(keys);
+        let newest = &mut all[first..];
+        self.layers.recent.visit(self.watermark, keys, |index, entries| {
+            let mut entries = entries.iter().rev();
+            if let Some(entry) =
+                entries.find(|e| e.version.commit_ts <= ts && e.version.kind != Kind::Lock)
+            {
+                let value = (entry.version.kind == Kind::Put).then(|| entry.value.clone());
+                newest[index] =
+                    Newest { commit_ts: entry.version.commit_ts, value: value.map(Value::Ready) };
+            }
+        });
+        for (page, wanted) in self.pages_with(keys, |summary| summary.matters_at(ts)) {
+            let mut probe = Probe::new(page);
+            let mut opened = None;
+            for index in wanted {
+                if newest[index].commit_ts >= page.info().summary.max_ts {
+                    continue;
+                }
+                let Some(rows) = probe.find(keys[index])? else { continue };
+                let stamps = match &opened {
+                    Some(stamps) => stamps,
+                    None => opened.insert(page.stamps()?),
+                };
+                if let Some(row) = stamps.visible(rows, ts)
+                    && stamps.commit_ts[row] > newest[index].commit_ts
+                {
+                    let value = (stamps.kinds[row] == Kind::Put).then_some(Value::At(page, row));
+                    newest[index] = Newest { commit_ts: stamps.commit_ts[row], value };
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// The keys that are the region's, and the position of the first of them.
+    fn within_bounds<'a, 'k>(&self, keys: &'a [&'k [u8]]) -> (usize, &'a [&'k [u8]]) {
+        debug_assert!(keys.is_sorted(), "keys must be ascending");
+        let first = keys.partition_point(|key| *key < &self.bounds().start[..]);
+        let rest = &keys[first..];
+        (first, &rest[..rest.partition_point(|key| self.bounds().ends_after(key))])
+    }
+
+    /// The `relevant` pages, each with the positions of the keys that fall within its bounds.
+    fn pages_with<'a>(
+        &'a self,
+        keys: &[&[u8]],
+        relevant: impl Fn(&Summary) -> bool + Copy,
+    ) -> impl Iterator<Item = (Page<'a>, Range<usize>)> {
+        let ends = keys.first().zip(keys.last());
+        ends.into_iter()
+            .flat_map(|(first, last)| {
+                let meets = |part: &Part| part.first_key() <= *last && part.last_key() >= *first;
+                self.layers.parts_between(first, Some(last)).filter(move |part| meets(part))
+            })
+            .filter(move |part| relevant(&part.summary))
+            .flat_map(|part| pages_of(part, keys))
+            .filter(move |(page, _)| relevant(&page.info().summary))
+    }
+}
+
+fn slices(keys: &[impl AsRef<[u8]>]) -> SmallVec<[&[u8]; 4]> {
+    keys.iter().map(AsRef::as_ref).collect()
+}
+
+fn pages_of<'a>(part: &'a Part, keys: &[&[u8]]) -> impl Iterator<Item = (Page<'a>, Range<usize>)> {
+    let (mut next_page, mut next_key) = (0, 0);
+    std::iter::from_fn(move || {
+        loop {
+            let key = *keys.get(next_key)?;
+            next_page += part.pages[next_page..].partition_point(|page| &page.last_key[..] < key);
+            let info = part.pages.get(next_page)?;
+            next_key += keys[next_key..].partition_point(|key| *key < &info.first_key[..]);
+            let count = keys[next_key..].partition_point(|key| *key <= &info.last_key[..]);
+            next_page += 1;
+            if count > 0 {
+                return Some((part.page(next_page - 1), next_key..next_key + count));
+            }
+        }
+    })
+}
+
+/// Finds ascending keys in one page.
+struct Probe<'a> {
+    page: Page<'a>,
+    /// The keys, once they were needed, and where the last search ended.
+    opened: Option<(Arc<Keys>, usize)>,
+}
+
+impl<'a> Probe<'a> {
+    fn new(page: Page<'a>) -> Self {
+        Self { page, opened: None }
+    }
+
+    /// The rows that are versions of `key`.
+    #[inline]
+    fn find(&mut self, key: &[u8]) -> Result<Option<Range<usize>>> {
+        let (keys, row) = match &mut self.opened {
+            Some((keys, row)) => {
+                *row = keys.seek(*row, keys.len(), key);
+                (&*keys, *row)
+            }
+            unopened => {
+                let Some(keys) = self.page.keys_unless_without(key)? else { return Ok(None) };
+                let row = keys.lower_bound(key);
+                (&unopened.insert((keys, row)).0, row)
+            }
+        };
+        if row == keys.len() || keys.get(row) != key {
+            return Ok(None);
+        }
+        Ok(Some(row..if self.page.info().clean { row + 1 } else { keys.end_of_key(row) }))
+    }
+}
+
+/// Copies the values out of their pages, into one buffer.
+fn read_values(newest: Vec<Newest>) -> Result<Vec<Lookup>> {
+    let places = newest.iter().enumerate().filter_map(|(index, found)| match found.value {
+        Some(Value::At(page, row)) => Some((page, row, index)),
+        _ => None,
+    });
+    let mut places: SmallVec<[_; 4]> = places.collect();
+    // Within a part the rows ascend already, so this brings each page's together.
+    places.sort_by_key(|(page, ..)| page.part.id.0);
+
+    let mut buffer = Vec::with_capacity(places.len() * TYPICAL_VALUE_BYTES);
+    let mut spans: SmallVec<[_; 4]> = smallvec![0..0; newest.len()];
+    for places in places.chunk_by(|(a, ..), (b, ..)| a.id() == b.id()) {
+        let rows = places[0].0.rows()?;
+        let reader = rows.reader();
+        for &(_, row, index) in places {
+            let start = buffer.len();
+            reader.append(row, &mut buffer);
+            spans[index] = start..buffer.len();
+        }
+    }
+    let buffer = Bytes::from(buffer);
+    let lookups = newest.into_iter().zip(spans).map(|(Newest { commit_ts, value }, span)| {
+        let value = value.map(|value| match value {
+            Value::Ready(value) => value,
+            Value::At(..) => buffer.slice(span),
+        });
+        Lookup { value, commit_ts }
+    });
+    Ok(lookups.collect())
+}

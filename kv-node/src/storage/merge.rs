@@ -1,0 +1,270 @@
+//! Merges the pages of a window into a list of segments: which rows of which page, in key order.
+//!
+//! The merge gallops, so its cost follows the number of places where pages interleave and not the
+//! number of rows. The result for a reader is the window's *delta*. It is the same for every read
+//! that is later than all the window's commits, and pages never change, so it is cached: a repeated
+//! scan decodes and compares no keys. A lone clean page needs no merge at all.
+
+use std::cmp::{Ordering, Reverse};
+use std::ops::Range;
+use std::sync::Arc;
+
+use copra_proto::ids::Timestamp;
+use smallvec::SmallVec;
+
+use super::error::Result;
+use super::page::{Keys, Stamps};
+use super::part::{Body, Page, PageId};
+use super::version::Kind;
+use super::window::Window;
+
+/// Merges of fewer versions than this are quicker to repeat than to remember.
+const MIN_CACHED_VERSIONS: usize = if cfg!(test) { 8 } else { 256 };
+
+/// Consecutive rows of one page of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Segment {
+    source: u32,
+    start: u32,
+    end: u32,
+}
+
+impl Segment {
+    pub fn new(source: usize, rows: Range<usize>) -> Self {
+        Self { source: source as u32, start: rows.start as u32, end: rows.end as u32 }
+    }
+
+    pub fn source(self) -> usize {
+        self.source as usize
+    }
+
+    pub fn rows(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// Adds this to `segments`, as a continuation of the last if it is one.
+    #[inline]
+    pub fn append_to(self, segments: &mut Vec<Segment>) {
+        match segments.last_mut() {
+            Some(last) if last.source == self.source && last.end == self.start => {
+                last.end = self.end;
+            }
+            _ => segments.push(self),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct DeltaKey {
+    start: SmallVec<[u8; 24]>,
+    end: Option<SmallVec<[u8; 24]>>,
+    pages: SmallVec<[PageId; 4]>,
+}
+
+impl DeltaKey {
+    fn of(window: &Window) -> Self {
+        let pages = window.pages.iter().map(|page| page.id()).collect();
+        Self { start: window.start.into(), end: window.end.map(Into::into), pages }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.start.len() + self.end.as_ref().map_or(0, |end| end.len()) + size_of_val(&*self.pages)
+    }
+}
+
+/// The puts that a read at `ts` sees. Takes the pages that play no part out of the window.
+pub(super) fn visible(window: &mut Window, ts: Timestamp) -> Result<Arc<[Segment]>> {
+    drop_idle_pages(window, ts)?;
+    let all_puts = |page: Page| page.info().clean && page.info().summary.max_ts <= ts;
+    let only_deletes = |page: &Page| page.info().summary.deletes == page.info().summary.versions;
+    match window.pages[..] {
+        [page] if all_puts(page) => {
+            let rows = rows_within(window, page)?;
+            return Ok(if rows.is_empty() { [].into() } else { [Segment::new(0, rows)].into() });
+        }
+        ref pages if pages.iter().all(only_deletes) => return Ok([].into()),
+        _ => {}
+    }
+
+    let cache = &window.pages[0].part.resources.cache;
+    let settled = |page: &Page| {
+        page.info().summary.max_ts <= ts && !matches!(page.part.body, Body::Excerpt(_))
+    };
+    let key = window.pages.iter().all(settled).then(|| DeltaKey::of(window));
+    if let Some(segments) = key.as_ref().and_then(|key| cache.delta(key)) {
+        return Ok(segments);
+    }
+    let sources = open(window)?;
+    let segments: Arc<[Segment]> = merge_visible(&sources, ts).into();
+    let versions: usize = sources.iter().map(|source| source.rows.len()).sum();
+    if let Some(key) = key.filter(|_| versions >= MIN_CACHED_VERSIONS) {
+        cache.insert_delta(key, segments.clone());
+    }
+    Ok(segments)
+}
+
+/// Every version: by key, then newest first.
+pub(super) fn all_versions(window: &Window) -> Result<Vec<Segment>> {
+    let sources = open(window)?;
+    let mut segments = Vec::new();
+    let mut versions = Vec::new();
+    walk(&sources, |step| match step {
+        Step::Alone(source, rows) => Segment::new(source, rows).append_to(&mut segments),
+        Step::Shared(holders) => {
+            for (source, rows) in holders {
+                let commit_ts = &sources[*source].stamps.commit_ts;
+                versions.extend(rows.clone().map(|row| (Reverse(commit_ts[row]), *source, row)));
+            }
+            versions.sort();
+            for (_, source, row) in versions.drain(..) {
+                Segment::new(source, row..row + 1).append_to(&mut segments);
+            }
+        }
+    });
+    Ok(segments)
+}
+
+/// A sparse page of the row store spans many windows in which it has no key. Finding that out is
+/// cheap, and spares decoding the keys of the run beneath it.
+fn drop_idle_pages(window: &mut Window, ts: Timestamp) -> Result<()> {
+    window.pages.retain(|page| page.info().summary.matters_at(ts));
+    for index in (0..window.pages.len()).rev() {
+        let page = window.pages[index];
+        if window.pages.len() > 1
+            && page.part.run().is_none()
+            && rows_within(window, page)?.is_empty()
+        {
+            window.pages.remove(index);
+        }
+    }
+    Ok(())
+}
+
+/// Reads the page's keys only if it sticks out of the window.
+fn rows_within(window: &Window, page: Page) -> Result<Range<usize>> {
+    let cut_start = &page.info().first_key[..] < window.start;
+    let cut_end = window.end.filter(|end| &page.info().last_key[..] >= *end);
+    if !cut_start && cut_end.is_none() {
+        return Ok(0..page.len());
+    }
+    let keys = page.keys()?;
+    let start = if cut_start { keys.lower_bound(window.start) } else { 0 };
+    Ok(start..cut_end.map_or(page.len(), |end| keys.seek(start, page.len(), end)))
+}
+
+struct Source {
+    keys: Arc<Keys>,
+    stamps: Arc<Stamps>,
+    rows: Range<usize>,
+    clean: bool,
+    max_ts: Timestamp,
+}
+
+impl Source {
+    #[inline]
+    fn end_of_key(&self, row: usize) -> usize {
+        if self.clean { row + 1 } else { self.keys.end_of_key(row) }
+    }
+}
+
+fn open(window: &Window) -> Result<Vec<Source>> {
+    let open = |&page: &Page| {
+        Ok(Source {
+            keys: page.keys()?,
+            stamps: page.stamps()?,
+            rows: rows_within(window, page)?,
+            clean: page.info().clean,
+            max_ts: page.info().summary.max_ts,
+        })
+    };
+    window.pages.iter().map(open).collect()
+}
+
+enum Step<'a> {
+    /// Rows of one source whose keys no other source has.
+    Alone(usize, Range<usize>),
+    /// The versions of one key, in several sources.
+    Shared(&'a [(usize, Range<usize>)]),
+}
+
+/// Goes through the sources in key order.
+#[inline]
+fn walk(sources: &[Source], mut visit: impl FnMut(Step)) {
+    struct Head<'a> {
+        source: usize,
+        row: usize,
+        key: &'a [u8],
+    }
+    let head = |source: usize, row: usize| {
+        let Source { keys, rows, .. } = &sources[source];
+        (row < rows.end).then(|| Head { source, row, key: keys.get(row) })
+    };
+    // Kept sorted by key. A head that advances usually moves only a place or two.
+    let mut heads: Vec<Head> =
+        (0..sources.len()).filter_map(|source| head(source, sources[source].rows.start)).collect();
+    heads.sort_by_key(|head| head.key);
+    let mut holders = Vec::new();
+
+    while let Some(&Head { source, row, key }) = heads.first() {
+        holders.clear();
+        let sharing = 1 + heads[1..].iter().take_while(|head| head.key == key).count();
+        if sharing == 1 {
+            let Source { keys, rows, .. } = &sources[source];
+            let end = heads.get(1).map_or(rows.end, |next| keys.seek(row + 1, rows.end, next.key));
+            holders.push((source, row..end));
+            visit(Step::Alone(source, row..end));
+        } else {
+            for &Head { source, row, .. } in &heads[..sharing] {
+                holders.push((source, row..sources[source].end_of_key(row)));
+            }
+            visit(Step::Shared(&holders));
+        }
+        for (mut place, (source, rows)) in holders.iter().enumerate().rev() {
+            let Some(next) = head(*source, rows.end) else {
+                heads.remove(place);
+                continue;
+            };
+            heads[place] = next;
+            while heads.get(place + 1).map(|after| after.key.cmp(heads[place].key))
+                == Some(Ordering::Less)
+            {
+                heads.swap(place, place + 1);
+                place += 1;
+            }
+        }
+    }
+}
+
+fn merge_visible(sources: &[Source], ts: Timestamp) -> Vec<Segment> {
+    let mut segments = Vec::new();
+    let keep_if_put = |source: usize, row: usize, segments: &mut Vec<Segment>| {
+        if sources[source].stamps.kinds[row] == Kind::Put {
+            Segment::new(source, row..row + 1).append_to(segments);
+        }
+    };
+    walk(sources, |step| match step {
+        Step::Alone(index, rows) if sources[index].clean && sources[index].max_ts <= ts => {
+            Segment::new(index, rows).append_to(&mut segments);
+        }
+        Step::Alone(index, mut rows) => {
+            while !rows.is_empty() {
+                let end = sources[index].end_of_key(rows.start);
+                if let Some(row) = sources[index].stamps.visible(rows.start..end, ts) {
+                    keep_if_put(index, row, &mut segments);
+                }
+                rows.start = end;
+            }
+        }
+        Step::Shared(holders) => {
+            let candidates = holders.iter().filter_map(|(index, rows)| {
+                let stamps = &sources[*index].stamps;
+                let row = stamps.visible(rows.clone(), ts)?;
+                Some((stamps.commit_ts[row], *index, row))
+            });
+            if let Some((_, index, row)) = candidates.max() {
+                keep_if_put(index, row, &mut segments);
+            }
+        }
+    });
+    segments
+}

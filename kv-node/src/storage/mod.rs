@@ -1,0 +1,58 @@
+//! The committed versions of a region: a row store over columnar runs.
+//!
+//! A *version* is what one transaction did to one key. Versions enter the row store, a flush
+//! writes them to immutable Parquet *runs*, and compaction merges runs and drops what nobody can
+//! read any more. Locks, Raft and manifests belong to the caller.
+//!
+//! ```text
+//! apply ─ few keys ──▶ recent (ordered map) ─ full ─▶ chunks ─ flush ─▶ runs ─ compaction ─▶ runs
+//!       └ many keys ────────────────────────────────▶ chunks
+//! ```
+//!
+//! Chunks and runs are both *parts*: immutable, sorted by key and then newest first, and cut into
+//! pages. Every read and rewrite works on pages and does not care which kind it has.
+//!
+//! Invariants:
+//! - The versions of one key are applied in commit order. Parts overlap in keys and in time, so
+//!   only timestamps decide which version a reader sees.
+//! - A [`View`] never changes, whatever is applied, flushed, compacted or split afterwards.
+//! - A file is unlinked only when every manifest that claimed it has been replaced and its last
+//!   reader has gone. Dropping a store releases nothing.
+//! - Every byte read from a file is checked against a checksum before it is decoded.
+
+mod cache;
+mod cells;
+mod chunk;
+mod error;
+mod files;
+mod gather;
+mod lookup;
+mod merge;
+mod node;
+mod page;
+mod part;
+mod policy;
+mod recent;
+mod rewrite;
+mod run;
+mod scan;
+mod size;
+mod store;
+mod transfer;
+mod version;
+mod view;
+mod window;
+
+pub use error::{Result, StorageError};
+pub use files::{DiskFiles, FileId, FileWriter, Files, MemoryFiles};
+pub use lookup::{Lookup, VersionInfo};
+pub use node::Storage;
+pub use policy::Compaction;
+pub use rewrite::{Rewrite, RunChange};
+pub use run::RunEntry;
+pub use scan::{Morsel, ScanColumn, Scanner};
+pub use size::Size;
+pub use store::RegionStore;
+pub use transfer::{Export, Import};
+pub use version::{Kind, Write};
+pub use view::View;

@@ -1,0 +1,250 @@
+//! A part: an immutable sorted sequence of pages, either a chunk in memory or a run on disk.
+
+use std::sync::Arc;
+
+use arrow_array::BinaryArray;
+use copra_proto::metadata::KeyRange;
+
+use super::cache::{Cached, Piece};
+use super::cells::{Assembler, Cells, Column, ColumnKey};
+use super::chunk::ChunkPage;
+use super::error::Result;
+use super::node::Resources;
+use super::page::{Keys, Origins, PageInfo, Stamps, Summary, Versions};
+use super::run::RunFile;
+use super::version::Keyspace;
+
+/// Unique within a process, and never reused: cache entries cannot go stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct PartId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct PageId {
+    pub part: PartId,
+    pub index: usize,
+}
+
+pub(super) struct Part {
+    pub id: PartId,
+    /// Never empty. The versions of one key may span pages.
+    pub pages: Vec<PageInfo>,
+    pub summary: Summary,
+    pub body: Body,
+    pub resources: Arc<Resources>,
+}
+
+pub(super) enum Body {
+    Chunk(Vec<ChunkPage>),
+    /// A chunk made for one read, so that nothing about it is worth caching.
+    Excerpt(Vec<ChunkPage>),
+    Run(RunFile),
+}
+
+impl Part {
+    pub fn new(id: PartId, pages: Vec<PageInfo>, body: Body, resources: Arc<Resources>) -> Self {
+        let summary = pages.iter().map(|page| page.summary).fold(Summary::EMPTY, Summary::plus);
+        Self { id, pages, summary, body, resources }
+    }
+
+    pub fn first_key(&self) -> &[u8] {
+        &self.pages[0].first_key
+    }
+
+    pub fn last_key(&self) -> &[u8] {
+        &self.pages[self.pages.len() - 1].last_key
+    }
+
+    /// Of the first key. A run has no other.
+    pub fn keyspace(&self) -> Keyspace {
+        Keyspace::of(self.first_key())
+    }
+
+    pub fn run(&self) -> Option<&RunFile> {
+        match &self.body {
+            Body::Run(run) => Some(run),
+            Body::Chunk(_) | Body::Excerpt(_) => None,
+        }
+    }
+
+    pub fn page(&self, index: usize) -> Page<'_> {
+        Page { part: self, index }
+    }
+
+    /// The pages from the first that can hold `key` or a greater one.
+    pub fn pages_from(&self, key: &[u8]) -> impl Iterator<Item = Page<'_>> + use<'_> {
+        let first = self.pages.partition_point(|page| &page.last_key[..] < key);
+        (first..self.pages.len()).map(|index| self.page(index))
+    }
+
+    /// The pages whose key bounds meet `range`.
+    pub fn pages_in<'a>(&'a self, range: &KeyRange) -> impl Iterator<Item = Page<'a>> {
+        self.pages_from(&range.start).take_while(|page| range.ends_after(&page.info().first_key))
+    }
+
+    pub fn overlaps(&self, range: &KeyRange) -> bool {
+        self.last_key() >= &range.start[..]
+            && range.ends_after(self.first_key())
+            && self.pages_in(range).next().is_some()
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        for index in 0..self.pages.len() {
+            let evict = |piece| self.resources.cache.remove(self.page(index).id(), piece);
+            match &self.body {
+                Body::Chunk(_) => evict(Piece::Cells),
+                Body::Excerpt(_) => {}
+                Body::Run(run) => {
+                    [Piece::Keys, Piece::Stamps, Piece::Origins, Piece::Bloom].map(evict);
+                    run.column_keys(index).map(Piece::Column).for_each(evict);
+                }
+            }
+        }
+    }
+}
+
+/// One page of a part. Its pieces are read on demand, through the cache.
+#[derive(Clone, Copy)]
+pub(super) struct Page<'a> {
+    pub part: &'a Part,
+    pub index: usize,
+}
+
+/// A page's values, ready to be read as rows.
+pub(super) enum Rows<'a> {
+    Encoded(&'a BinaryArray),
+    Columns(Arc<Cells>),
+}
+
+impl Rows<'_> {
+    pub fn reader(&self) -> RowReader<'_> {
+        match self {
+            Self::Encoded(values) => RowReader::Encoded(values),
+            Self::Columns(cells) => RowReader::Columns(cells.assembler()),
+        }
+    }
+}
+
+pub(super) enum RowReader<'a> {
+    Encoded(&'a BinaryArray),
+    Columns(Assembler<'a>),
+}
+
+impl RowReader<'_> {
+    /// Appends the value of the put at `row`.
+    #[inline]
+    pub fn append(&self, row: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Encoded(values) => out.extend_from_slice(values.value(row)),
+            Self::Columns(assembler) => assembler.append(row, out),
+        }
+    }
+}
+
+enum Place<'a> {
+    Memory(&'a ChunkPage),
+    Disk(&'a RunFile),
+}
+
+impl<'a> Page<'a> {
+    pub fn id(self) -> PageId {
+        PageId { part: self.part.id, index: self.index }
+    }
+
+    pub fn info(self) -> &'a PageInfo {
+        &self.part.pages[self.index]
+    }
+
+    pub fn len(self) -> usize {
+        self.info().summary.versions as usize
+    }
+
+    fn place(self) -> Place<'a> {
+        match &self.part.body {
+            Body::Chunk(pages) | Body::Excerpt(pages) => Place::Memory(&pages[self.index]),
+            Body::Run(run) => Place::Disk(run),
+        }
+    }
+
+    fn cached<T: Cached>(self, piece: Piece, load: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        self.part.resources.cache.get_or_load(self.id(), piece, load)
+    }
+
+    pub fn keys(self) -> Result<Arc<Keys>> {
+        match self.place() {
+            Place::Memory(page) => Ok(page.versions.keys.clone()),
+            Place::Disk(run) => self.cached(Piece::Keys, || run.keys(self.index, self.len())),
+        }
+    }
+
+    /// The keys, if they need no decoding.
+    pub fn cached_keys(self) -> Option<Arc<Keys>> {
+        match self.place() {
+            Place::Memory(page) => Some(page.versions.keys.clone()),
+            Place::Disk(_) => self.part.resources.cache.get(self.id(), Piece::Keys),
+        }
+    }
+
+    /// The keys, unless they would have to be decoded and the Bloom filter rules `key` out.
+    pub fn keys_unless_without(self, key: &[u8]) -> Result<Option<Arc<Keys>>> {
+        if let Some(keys) = self.cached_keys() {
+            return Ok(Some(keys));
+        }
+        if let Place::Disk(run) = self.place()
+            && !self.cached(Piece::Bloom, || run.bloom(self.index))?.may_contain(key)
+        {
+            return Ok(None);
+        }
+        self.keys().map(Some)
+    }
+
+    pub fn stamps(self) -> Result<Arc<Stamps>> {
+        match self.place() {
+            Place::Memory(page) => Ok(page.versions.stamps.clone()),
+            Place::Disk(run) => self.cached(Piece::Stamps, || run.stamps(self.index, self.len())),
+        }
+    }
+
+    pub fn origins(self) -> Result<Arc<Origins>> {
+        match self.place() {
+            Place::Memory(page) => Ok(page.versions.origins.clone()),
+            Place::Disk(run) => self.cached(Piece::Origins, || run.origins(self.index, self.len())),
+        }
+    }
+
+    pub fn versions(self) -> Result<Versions> {
+        Ok(Versions { keys: self.keys()?, stamps: self.stamps()?, origins: self.origins()? })
+    }
+
+    /// The page's values as columns. From a run, only those that are `wanted` are decoded.
+    pub fn cells(self, wanted: impl Fn(ColumnKey) -> bool) -> Result<Arc<Cells>> {
+        match &self.part.body {
+            Body::Chunk(pages) => self.cached(Piece::Cells, || pages[self.index].cells()),
+            Body::Excerpt(pages) => pages[self.index].cells().map(Arc::new),
+            Body::Run(run) => {
+                let load = |key| -> Result<(ColumnKey, Arc<Column>)> {
+                    let decode = || run.column(self.index, self.len(), key);
+                    Ok((key, self.cached(Piece::Column(key), decode)?))
+                };
+                let columns = run.column_keys(self.index).filter(|key| wanted(*key)).map(load);
+                Ok(Arc::new(Cells { columns: columns.collect::<Result<_>>()? }))
+            }
+        }
+    }
+
+    /// The columns that some version of the page has.
+    pub fn column_keys(self) -> Result<Vec<ColumnKey>> {
+        Ok(match self.place() {
+            Place::Memory(_) => self.cells(|_| true)?.columns.iter().map(|(key, _)| *key).collect(),
+            Place::Disk(run) => run.column_keys(self.index).collect(),
+        })
+    }
+
+    pub fn rows(self) -> Result<Rows<'a>> {
+        Ok(match self.place() {
+            Place::Memory(page) => Rows::Encoded(&page.values),
+            Place::Disk(_) => Rows::Columns(self.cells(|_| true)?),
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! The stored messages that describe a run. Tags are part of the format.
+
+use parquet::basic::Compression;
+use parquet::bloom_filter::Sbbf;
+
+use crate::storage::cache::Cached;
+use crate::storage::files::FileId;
+use crate::storage::page::{Keys, PageInfo};
+
+pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const COMPRESSION: Compression = Compression::LZ4_RAW;
+
+/// A run, as a region's manifest lists it.
+///
+/// Tags from 8 up are for provisional runs. An entry that uses them must raise `format`, so that
+/// an older node refuses it and does not take it for committed.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct RunEntry {
+    #[prost(uint32, required, tag = "1")]
+    pub(super) format: u32,
+    #[prost(uint64, required, tag = "2")]
+    pub(in crate::storage) file: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub(in crate::storage) file_bytes: u64,
+    /// CRC-32 of the whole file.
+    #[prost(fixed32, required, tag = "4")]
+    pub(in crate::storage) file_checksum: u32,
+    #[prost(message, required, tag = "5")]
+    pub(super) index: Extent,
+}
+
+impl RunEntry {
+    pub fn file(&self) -> FileId {
+        FileId(self.file)
+    }
+
+    /// The size on disk.
+    pub fn file_bytes(&self) -> u64 {
+        self.file_bytes
+    }
+}
+
+/// Some bytes of the file, and their CRC-32.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(super) struct Extent {
+    #[prost(uint64, required, tag = "1")]
+    pub offset: u64,
+    #[prost(uint64, required, tag = "2")]
+    pub len: u64,
+    #[prost(fixed32, required, tag = "3")]
+    pub checksum: u32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Index {
+    #[prost(message, repeated, tag = "1")]
+    pub pages: Vec<PageInfo>,
+    /// One for each of `pages`.
+    #[prost(message, repeated, tag = "2")]
+    pub layouts: Vec<PageLayout>,
+}
+
+/// Where the pieces of one page are.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct PageLayout {
+    #[prost(message, required, tag = "1")]
+    pub key: Extent,
+    #[prost(message, required, tag = "2")]
+    pub commit_ts: Extent,
+    #[prost(message, required, tag = "3")]
+    pub start_ts: Extent,
+    #[prost(message, required, tag = "4")]
+    pub sequence: Extent,
+    #[prost(message, required, tag = "5")]
+    pub kind: Extent,
+    /// The bit set of a Parquet split-block Bloom filter over the keys.
+    #[prost(message, required, tag = "6")]
+    pub bloom: Extent,
+    /// Ascending by id and type, without those that are absent from every row.
+    #[prost(message, repeated, tag = "7")]
+    pub columns: Vec<ColumnLayout>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct ColumnLayout {
+    #[prost(uint32, required, tag = "1")]
+    pub id: u32,
+    #[prost(uint32, required, tag = "2")]
+    pub physical: u32,
+    #[prost(message, required, tag = "3")]
+    pub values: Extent,
+    /// A bit for each row, lowest first, set where the column is absent and not NULL.
+    #[prost(message, optional, tag = "4")]
+    pub absent: Option<Extent>,
+}
+
+/// At least this many, so that about one lookup in a hundred decodes a page for nothing.
+const BLOOM_BITS_PER_KEY: usize = 10;
+
+pub(in crate::storage) struct Bloom(pub(super) Sbbf);
+
+impl Bloom {
+    pub(super) fn of(keys: &Keys) -> Self {
+        let mut filter = Sbbf::new_with_num_of_bytes(keys.len() * BLOOM_BITS_PER_KEY / 8);
+        (0..keys.len()).for_each(|row| filter.insert(keys.get(row)));
+        Self(filter)
+    }
+
+    pub fn may_contain(&self, key: &[u8]) -> bool {
+        self.0.check(key)
+    }
+}
+
+impl Cached for Bloom {
+    fn heap_bytes(&self) -> usize {
+        self.0.num_blocks() * 32
+    }
+}

@@ -1,0 +1,128 @@
+//! Moves a region's runs to another replica, as one stream of bytes: the files in the order of
+//! their entries.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::error::{Result, StorageError};
+use super::files::FileWriter;
+use super::node::Storage;
+use super::part::Part;
+use super::run::{self, FileGuard, RunEntry};
+use super::store::entries;
+
+/// Runs that stay on disk for as long as this lives.
+#[derive(Clone)]
+pub struct Export {
+    runs: Vec<Arc<Part>>,
+}
+
+impl Export {
+    pub(super) fn new(runs: Vec<Arc<Part>>) -> Self {
+        Self { runs }
+    }
+
+    pub fn entries(&self) -> Vec<RunEntry> {
+        entries(&self.runs)
+    }
+
+    /// The length of the stream.
+    pub fn len(&self) -> u64 {
+        self.runs.iter().filter_map(|part| part.run()).map(|run| run.entry.file_bytes).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// Up to `max_bytes` of the stream from `offset`. Empty only at its end.
+    pub fn read(&self, mut offset: u64, max_bytes: usize) -> Result<Bytes> {
+        for part in &self.runs {
+            let Some(entry) = part.run().map(|run| &run.entry) else { continue };
+            if offset < entry.file_bytes {
+                let len = (entry.file_bytes - offset).min(max_bytes as u64) as usize;
+                return Ok(part.resources.files.read(entry.file(), offset, len)?);
+            }
+            offset -= entry.file_bytes;
+        }
+        Ok(Bytes::new())
+    }
+}
+
+/// Receives an [`Export`]. Dropping it removes what it has written.
+pub struct Import {
+    storage: Storage,
+    /// The sender's entries for the files that are not complete yet.
+    expected: VecDeque<RunEntry>,
+    partial: Option<PartialFile>,
+    received: Vec<Arc<Part>>,
+}
+
+struct PartialFile {
+    writer: Box<dyn FileWriter>,
+    guard: FileGuard,
+    bytes: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl Import {
+    pub(super) fn new(storage: Storage, expected: Vec<RunEntry>) -> Self {
+        Self { storage, expected: expected.into(), partial: None, received: Vec::new() }
+    }
+
+    /// Takes the next bytes of the stream.
+    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let resources = &self.storage.resources;
+        while !bytes.is_empty() {
+            let entry = self.expected.front().ok_or_else(|| wrong_length("longer"))?;
+            let mut file = match self.partial.take() {
+                Some(file) => file,
+                None => {
+                    let (writer, guard) = FileGuard::create(resources)?;
+                    PartialFile { writer, guard, bytes: 0, checksum: crc32fast::Hasher::new() }
+                }
+            };
+            let wanted = (entry.file_bytes - file.bytes).min(bytes.len() as u64);
+            let (ours, rest) = bytes.split_at(wanted as usize);
+            file.writer.append(ours)?;
+            file.checksum.update(ours);
+            file.bytes += wanted;
+            bytes = rest;
+            if file.bytes < entry.file_bytes {
+                self.partial = Some(file);
+                continue;
+            }
+
+            if file.checksum.finalize() != entry.file_checksum {
+                return Err(StorageError::corrupt(
+                    entry.file(),
+                    "it arrived with a wrong checksum",
+                ));
+            }
+            file.writer.sync()?;
+            let local = RunEntry { file: file.guard.id().0, ..entry.clone() };
+            self.received.push(run::open(local, file.guard, resources)?);
+            self.expected.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Makes the files durable, and returns this node's entries for them. They are kept from here
+    /// on: to give them up, open the region and destroy it.
+    pub fn finish(self) -> Result<Vec<RunEntry>> {
+        if !self.expected.is_empty() {
+            return Err(wrong_length("shorter"));
+        }
+        self.storage.resources.files.sync_names()?;
+        self.storage.claim(&self.received);
+        Ok(entries(&self.received))
+    }
+}
+
+fn wrong_length(how: &str) -> StorageError {
+    let message = format!("a snapshot's data is {how} than its manifest says");
+    io::Error::new(io::ErrorKind::InvalidData, message).into()
+}
