@@ -1,1 +1,18 @@
 //! Copra's types, codecs, vectorised expressions and operators.
+
+pub mod codec;
+mod collation;
+mod context;
+mod convert;
+mod error;
+pub mod json;
+mod types;
+
+pub use collation::{Collation, LikePattern};
+pub use context::{EvalContext, SqlMode};
+pub use convert::{Located, Target, assign, cast, locate};
+pub use error::{ErrorCode, Level, Result, SqlError, Warning, Warnings};
+pub use types::{
+    Cell, Coercibility, ColumnBuilder, ColumnView, DataType, DateTime, Decimal, PhysicalType,
+    Rounding, TimeZone, TypeKind, Value, batch_of, schema_of, temporal, write_double,
+};

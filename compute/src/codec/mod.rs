@@ -1,0 +1,4 @@
+//! The stored forms of keys and rows. `docs/formats.md` gives their bytes.
+
+pub mod key;
+pub mod row;
