@@ -12,3 +12,4 @@ pub mod ids;
 pub mod kv;
 pub mod metadata;
 pub mod service;
+pub mod sql;

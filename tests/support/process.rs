@@ -15,9 +15,11 @@ use super::{PATIENCE, wait_for};
 
 const LOG_LINES_SHOWN: usize = 60;
 
-/// The binary under test, without the settings of whoever runs the tests.
+/// The binary under test, without the settings of whoever runs the tests. `COPRA_BIN` names
+/// another build of it.
 pub fn copra() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_copra"));
+    let binary = std::env::var_os("COPRA_BIN").unwrap_or(env!("CARGO_BIN_EXE_copra").into());
+    let mut command = Command::new(binary);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("COPRA_") && name != "COPRA_LOG" {
             command.env_remove(name);

@@ -1,0 +1,190 @@
+//! `copra playground`: a cluster of child processes on loopback.
+//!
+//! Each child reads a pipe that only this process holds, and stops when the pipe closes. So the
+//! children end however this process does, `kill -9` included.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use copra_replication::DataDir;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::announcement::Announcement;
+use crate::args::{ANY_PORT, PlaygroundArgs};
+
+use crate::shell::Connection;
+
+const MAX_REPLICAS: u32 = 3;
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const LOG_LINES_SHOWN: usize = 10;
+
+pub async fn run(args: PlaygroundArgs, stop: impl Future<Output = ()>) -> Result<()> {
+    let mut playground = Playground::new(args.data_dir.as_deref())?;
+    let serve = async {
+        let sql_node = playground.start(&args).await?;
+        Announcement { command: "playground".to_owned(), ..sql_node }.print();
+        tracing::info!(
+            "data and logs are in {}; press Ctrl-C to stop",
+            playground.dir.path().display()
+        );
+        // Killing a node to see the cluster carry on is what a playground is for.
+        while let Some(ended) = playground.next_exit().await {
+            tracing::warn!("{ended}");
+        }
+        bail!("every process has ended")
+    };
+    let result = tokio::select! {
+        result = serve => result,
+        () = stop => Ok(()),
+    };
+    playground.stop().await;
+    result
+}
+
+pub struct Playground {
+    members: Vec<Member>,
+    dir: DataDir,
+    _temporary: Option<TempDir>,
+}
+
+struct Member {
+    name: String,
+    child: Child,
+    /// Kept apart from `child`, which would close it when waited for.
+    lifeline: Option<tokio::process::ChildStdin>,
+    log: PathBuf,
+}
+
+impl Playground {
+    /// Locks `data_dir`, or makes a temporary one.
+    pub fn new(data_dir: Option<&Path>) -> Result<Playground> {
+        let (dir, temporary) = match data_dir {
+            Some(path) => (DataDir::open(path, "playground")?, None),
+            None => {
+                let temporary = TempDir::with_prefix("copra-playground-")?;
+                (DataDir::open(temporary.path(), "playground")?, Some(temporary))
+            }
+        };
+        Ok(Playground { members: Vec::new(), dir, _temporary: temporary })
+    }
+
+    /// Starts every process, waits until the cluster takes statements, and returns the SQL
+    /// node's addresses.
+    pub async fn start(&mut self, args: &PlaygroundArgs) -> Result<Announcement> {
+        let clients = &args.clients;
+        // Report a port in use before any node has written to its directory.
+        drop(crate::server::ClientListeners::bind(clients).await?);
+        let kept = |index: u32| self.dir.path().join(format!("kv-node-{index}")).exists();
+        let kv_nodes = (1..).take_while(|&index| index <= args.kv_nodes || kept(index)).count();
+
+        let mut command = self.stateful("coordinator", "coordinator")?;
+        command.args(["--replicas", &args.kv_nodes.min(MAX_REPLICAS).to_string()]);
+        let coordinator = self.spawn("coordinator", command).await?.addr("addr")?;
+
+        for index in 1..=kv_nodes {
+            let name = format!("kv-node-{index}");
+            let mut command = self.stateful("kv-node", &name)?;
+            command.args(["--coordinator", &coordinator]);
+            if let Some(bytes) = args.storage.region_size {
+                command.args(["--region-size", &bytes.to_string()]);
+            }
+            if let Some(bytes) = args.storage.row_store_budget {
+                command.args(["--row-store-budget", &bytes.to_string()]);
+            }
+            self.spawn(&name, command).await?;
+        }
+
+        let mut command = copra("sql-node")?;
+        command
+            .args(["--coordinator", &coordinator, "--http-addr", &args.http.http_addr])
+            .args(["--mysql-addr", &clients.mysql_addr, "--grpc-addr", &clients.grpc_addr])
+            .args(["--max-connections", &clients.max_connections.to_string()]);
+        let sql_node = self.spawn("sql-node", command).await?;
+
+        // A SQL node answers its first connection once the cluster is whole.
+        let grpc_addr = sql_node.addr("grpc")?;
+        tokio::select! {
+            biased;
+            Some(ended) = self.next_exit() => bail!("{ended}"),
+            connection = Connection::open(&grpc_addr, None) => connection?,
+        };
+        Ok(sql_node)
+    }
+
+    fn stateful(&self, role: &str, name: &str) -> Result<Command> {
+        let mut command = copra(role)?;
+        command.args(["--addr", ANY_PORT, "--data-dir"]).arg(self.dir.path().join(name));
+        Ok(command)
+    }
+
+    async fn spawn(&mut self, name: &str, mut command: Command) -> Result<Announcement> {
+        let log = self.dir.path().join(format!("{name}.log"));
+        command.stderr(File::options().create(true).append(true).open(&log)?);
+        let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        let stdout = child.stdout.take().context("the child has no standard output")?;
+        let (pid, lifeline) = (child.id().unwrap_or_default(), child.stdin.take());
+        let mut member = Member { name: name.to_owned(), child, lifeline, log };
+
+        let Some(line) = BufReader::new(stdout).lines().next_line().await? else {
+            bail!("{}", member.wait().await);
+        };
+        tracing::info!("{name} (pid {pid}): {line}");
+        self.members.push(member);
+        line.parse()
+    }
+
+    /// Waits for a process to end and says why it did. `None` once there are none.
+    async fn next_exit(&mut self) -> Option<String> {
+        if self.members.is_empty() {
+            return None;
+        }
+        let exits = self.members.iter_mut().map(|member| Box::pin(member.wait()));
+        let (ended, index, _) = futures::future::select_all(exits).await;
+        self.members.remove(index);
+        Some(ended)
+    }
+
+    /// Stops the SQL node first and the coordinator last.
+    pub async fn stop(mut self) {
+        while let Some(mut member) = self.members.pop() {
+            member.lifeline = None;
+            if tokio::time::timeout(STOP_TIMEOUT, member.child.wait()).await.is_err() {
+                tracing::warn!("{} did not stop in time; killing it", member.name);
+                // This fails only if it has ended after all.
+                let _ = member.child.kill().await;
+            }
+        }
+    }
+}
+
+impl Member {
+    async fn wait(&mut self) -> String {
+        let status = match self.child.wait().await {
+            Ok(status) => status.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let lines: Vec<&str> = log.lines().collect();
+        let tail = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
+        format!("{} ended ({status}). Its log ends:\n{tail}", self.name)
+    }
+}
+
+fn copra(role: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    // The playground has read these already; in a child they would name the same port twice.
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("COPRA_") && name != crate::LOG_VARIABLE {
+            command.env_remove(name);
+        }
+    }
+    command.args([role, "--exit-with-stdin"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    // Its own process group keeps a child from a Ctrl-C that is meant for the shell.
+    command.process_group(0).kill_on_drop(true);
+    Ok(command)
+}

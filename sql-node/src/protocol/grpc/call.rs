@@ -1,0 +1,209 @@
+//! One gRPC call and the session behind it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use copra_compute::{ErrorCode, Result, SqlError};
+use copra_proto::sql::execute_response::Part;
+use copra_proto::sql::{self, ExecuteRequest, ExecuteResponse};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::convert;
+use crate::protocol::{Cells, Failure, Frontend, shutting_down, supervise};
+use crate::session::{Login, Outcome, ResultColumn, Script, Session, Summary};
+
+const USER: &str = "root";
+const DEFAULT_DATABASE: &str = "test";
+/// Well under the 4 MiB that clients accept by default.
+const ROW_BYTES_PER_MESSAGE: usize = 256 << 10;
+/// A client that reads slowly holds its statement back once this many are waiting.
+const QUEUED_MESSAGES: usize = 4;
+
+pub type Responses = ReceiverStream<Result<ExecuteResponse, Status>>;
+
+pub struct Call {
+    frontend: Arc<Frontend>,
+    session: Session,
+    responses: mpsc::Sender<Result<ExecuteResponse, Status>>,
+    _vacancy: OwnedSemaphorePermit,
+}
+
+impl Call {
+    pub async fn open(frontend: Arc<Frontend>, peer: IpAddr) -> Result<(Call, Responses)> {
+        let vacancy = frontend.admit()?;
+        let login = Login {
+            connection_id: frontend.node.next_connection_id().await?,
+            user: USER.to_owned(),
+            has_password: false,
+            peer,
+            database: None,
+            found_rows: false,
+            multi_statements: true,
+            collation_id: None,
+        };
+        let mut session = frontend.node.open_session(login).await?;
+        match session.use_database(DEFAULT_DATABASE).await {
+            Err(error) if error.code != ErrorCode::BadDb => return Err(error),
+            _ => {}
+        }
+        let (responses, stream) = mpsc::channel(QUEUED_MESSAGES);
+        Ok((Call { frontend, session, responses, _vacancy: vacancy }, stream.into()))
+    }
+
+    /// The `Execute` method.
+    pub async fn execute(mut self, request: ExecuteRequest) {
+        let status = match self.answer(request).await {
+            Ok(()) if self.session.status().in_transaction => Status::failed_precondition(
+                "the request left a transaction open, so it was rolled back; \
+                 end it with COMMIT, or use the Session method",
+            ),
+            Ok(()) => return,
+            Err(failure) => failure.into(),
+        };
+        self.end_with(status).await;
+    }
+
+    /// The `Session` method.
+    pub async fn converse(mut self, mut requests: Streaming<ExecuteRequest>) {
+        let kill_handle = self.session.kill_handle();
+        let ended = |code, message| convert::status(&SqlError::new(code, message));
+        let status = loop {
+            let in_transaction = self.session.status().in_transaction;
+            let request = tokio::select! {
+                biased;
+                () = kill_handle.killed() => break ended(ErrorCode::QueryInterrupted, "The session was killed"),
+                () = self.frontend.stopping.cancelled(), if !in_transaction => {
+                    break convert::status(&shutting_down());
+                }
+                request = requests.message() => match request {
+                    Ok(Some(request)) => request,
+                    Ok(None) => return,
+                    Err(status) => break status,
+                },
+                () = sleep(self.session.wait_timeout()) => {
+                    break ended(ErrorCode::ClientInteractionTimeout, "The session was idle for too long");
+                }
+            };
+            let answered = match self.answer(request).await {
+                Err(Failure::Statement(error)) => {
+                    let in_transaction = self.session.status().in_transaction;
+                    self.send(Part::Error(convert::error(&error, in_transaction))).await
+                }
+                answered => answered,
+            };
+            if let Err(failure) = answered {
+                break failure.into();
+            }
+        };
+        self.end_with(status).await;
+    }
+
+    /// Frees the session first, since a client that has stalled may never take the status.
+    async fn end_with(self, status: Status) {
+        let responses = self.responses.clone();
+        drop(self);
+        drop(responses.send(Err(status)).await);
+    }
+
+    async fn answer(&mut self, request: ExecuteRequest) -> Result<(), Failure> {
+        let (responses, kill_handle) = (self.responses.clone(), self.session.kill_handle());
+        let answered = supervise(self.run(request), responses.closed(), &kill_handle).await;
+        self.frontend.count_request(answered.is_err());
+        answered
+    }
+
+    async fn run(&mut self, request: ExecuteRequest) -> Result<(), Failure> {
+        if !request.database.is_empty() {
+            self.session.use_database(&request.database).await?;
+        }
+        if request.params.is_empty() {
+            let mut script = Script::new(request.sql.into());
+            loop {
+                let outcome = self.session.execute(&mut script).await?;
+                self.send_outcome(outcome, script.has_more()).await?;
+                if !script.has_more() {
+                    return Ok(());
+                }
+            }
+        }
+
+        let values =
+            request.params.into_iter().map(convert::parameter).collect::<Result<Vec<_>>>()?;
+        let prepared = self.session.prepare(request.sql.as_bytes()).await?;
+        let answered = async {
+            if prepared.parameters != values.len() {
+                let (wanted, given) = (prepared.parameters, values.len());
+                let message =
+                    format!("The statement takes {wanted} parameters, but {given} were given");
+                return Err(SqlError::new(ErrorCode::WrongArguments, message).into());
+            }
+            let outcome = self.session.execute_prepared(prepared.id, values).await?;
+            self.send_outcome(outcome, false).await
+        };
+        let answered = answered.await;
+        self.session.close_prepared(prepared.id);
+        answered
+    }
+
+    async fn send_outcome(&mut self, outcome: Outcome, more_results: bool) -> Result<(), Failure> {
+        let (summary, rows_returned) = match outcome {
+            Outcome::Done(summary) => (summary, 0),
+            Outcome::Rows(columns) => (Summary::default(), self.send_result(&columns).await?),
+        };
+        let status = self.session.status();
+        self.send(Part::Summary(sql::Summary {
+            rows_returned,
+            rows_affected: summary.affected_rows,
+            last_insert_id: summary.last_insert_id,
+            info: summary.info,
+            warning_count: status.warnings.into(),
+            in_transaction: status.in_transaction,
+            more_results,
+        }))
+        .await
+    }
+
+    /// Returns how many rows there were.
+    async fn send_result(&mut self, columns: &[ResultColumn]) -> Result<u64, Failure> {
+        let described = columns.iter().map(convert::column).collect();
+        self.send(Part::Columns(sql::Columns { columns: described })).await?;
+        let zone = self.session.time_zone().clone();
+        let mut row_count = 0;
+        while let Some(chunk) = self.session.fetch().await? {
+            let cells = Cells::of(&chunk);
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            for index in 0..cells.row_count() {
+                let row = convert::row(&cells, index, columns, &zone);
+                bytes += prost::Message::encoded_len(&row);
+                rows.push(row);
+                if bytes >= ROW_BYTES_PER_MESSAGE || index + 1 == cells.row_count() {
+                    bytes = 0;
+                    self.send(Part::Rows(sql::Rows { rows: std::mem::take(&mut rows) })).await?;
+                }
+            }
+            row_count += cells.row_count() as u64;
+        }
+        Ok(row_count)
+    }
+
+    async fn send(&mut self, part: Part) -> Result<(), Failure> {
+        let sent = self.responses.send(Ok(ExecuteResponse { part: Some(part) }));
+        match timeout(self.session.net_write_timeout(), sent).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(Failure::Disconnected),
+        }
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Status {
+        match failure {
+            Failure::Statement(error) | Failure::Fatal(error) => convert::status(&error),
+            // Should it read on after all, it must not take its result for a whole one.
+            Failure::Disconnected => Status::deadline_exceeded("the client stopped reading"),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The two ways in: MySQL's wire protocol and the public gRPC service. Both only translate
+//! between their clients and a [`Session`](crate::session::Session).
+
+mod grpc;
+mod mysql;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use copra_compute::{Cell, ColumnView, DataType, ErrorCode, Result, SqlError, Value};
+use futures::FutureExt;
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use crate::SqlNode;
+use crate::session::{Chunk, KillHandle};
+
+/// What a SQL node's clients share, whichever protocol they speak.
+pub struct Frontend {
+    node: SqlNode,
+    max_connections: u32,
+    /// A permit for each client that may still connect.
+    vacancies: Arc<Semaphore>,
+    started: Instant,
+    requests: AtomicU64,
+    failed_requests: AtomicU64,
+    stopping: CancellationToken,
+}
+
+/// Counts since the node started.
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics {
+    pub uptime: Duration,
+    pub open_connections: usize,
+    pub requests: u64,
+    pub failed_requests: u64,
+}
+
+impl Frontend {
+    pub fn new(node: SqlNode, max_connections: u32) -> Arc<Frontend> {
+        Arc::new(Frontend {
+            node,
+            max_connections,
+            vacancies: Arc::new(Semaphore::new(max_connections as usize)),
+            started: Instant::now(),
+            requests: AtomicU64::new(0),
+            failed_requests: AtomicU64::new(0),
+            stopping: CancellationToken::new(),
+        })
+    }
+
+    /// Serves both protocols until [`Frontend::drain`] is called and their clients have left.
+    pub async fn serve(self: Arc<Self>, mysql: TcpListener, grpc: TcpListener) -> Result<()> {
+        let ((), served) = tokio::join!(mysql::serve(&self, mysql), grpc::serve(&self, grpc));
+        served
+    }
+
+    /// Takes no more clients, ends each session once it is outside a statement and a
+    /// transaction, and returns when none is left.
+    pub async fn drain(&self) {
+        self.stopping.cancel();
+        drop(self.vacancies.acquire_many(self.max_connections).await);
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            uptime: self.started.elapsed(),
+            open_connections: self.max_connections as usize - self.vacancies.available_permits(),
+            requests: self.requests.load(Ordering::Relaxed),
+            failed_requests: self.failed_requests.load(Ordering::Relaxed),
+        }
+    }
+
+    fn admit(&self) -> Result<OwnedSemaphorePermit> {
+        if self.stopping.is_cancelled() {
+            return Err(shutting_down());
+        }
+        let permit = self.vacancies.clone().try_acquire_owned();
+        permit.map_err(|_| SqlError::new(ErrorCode::ConCount, "Too many connections"))
+    }
+
+    fn count_request(&self, failed: bool) {
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        if failed {
+            self.failed_requests.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+fn shutting_down() -> SqlError {
+    SqlError::new(ErrorCode::ServerShutdown, "Server shutdown in progress")
+}
+
+/// Why a request did not get its whole answer.
+enum Failure {
+    /// The client is told, and the session goes on.
+    Statement(SqlError),
+    /// The client is told, and the session ends.
+    Fatal(SqlError),
+    /// There is nobody left to tell.
+    Disconnected,
+}
+
+impl From<SqlError> for Failure {
+    fn from(error: SqlError) -> Self {
+        Failure::Statement(error)
+    }
+}
+
+/// Runs a request, which is interrupted if the client goes and costs only its session if it panics.
+///
+/// An interrupted request is still awaited, so that a commit or a schema change is never
+/// abandoned halfway.
+async fn supervise(
+    request: impl Future<Output = Result<(), Failure>>,
+    client_gone: impl Future<Output = ()>,
+    session: &KillHandle,
+) -> Result<(), Failure> {
+    let mut request = std::pin::pin!(AssertUnwindSafe(request).catch_unwind());
+    tokio::select! {
+        biased;
+        result = &mut request => result.unwrap_or_else(|_| {
+            let message = "the statement hit a bug, which the server's log shows; the session has ended";
+            Err(Failure::Fatal(SqlError::internal(message)))
+        }),
+        () = client_gone => {
+            session.kill();
+            drop(request.await);
+            Err(Failure::Disconnected)
+        }
+    }
+}
+
+/// Reads either form of a [`Chunk`] cell by cell, without copying.
+enum Cells<'a> {
+    Columns { columns: Vec<ColumnView<'a>>, rows: usize },
+    Rows(&'a [Vec<Value>]),
+}
+
+impl<'a> Cells<'a> {
+    fn of(chunk: &'a Chunk) -> Cells<'a> {
+        match chunk {
+            Chunk::Batch(batch) => Cells::Columns {
+                columns: batch.columns().iter().map(|array| ColumnView::new(array)).collect(),
+                rows: batch.num_rows(),
+            },
+            Chunk::Rows(rows) => Cells::Rows(rows),
+        }
+    }
+
+    fn row_count(&self) -> usize {
+        match self {
+            Cells::Columns { rows, .. } => *rows,
+            Cells::Rows(rows) => rows.len(),
+        }
+    }
+
+    #[inline]
+    fn get(&self, row: usize, column: usize, ty: &DataType) -> Cell<'a> {
+        match self {
+            Cells::Columns { columns, .. } => columns[column].cell(row),
+            Cells::Rows(rows) => rows[row][column].cell(ty.physical()),
+        }
+    }
+}

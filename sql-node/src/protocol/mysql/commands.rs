@@ -1,0 +1,277 @@
+//! Answers the commands of a client that has logged in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use copra_compute::{Collation, DataType, ErrorCode, SqlError};
+
+use super::handshake::Capabilities;
+use super::packet::{Fields, Malformed, PacketWriter, put_lenenc_int};
+use super::parameters::Parameters;
+use super::reply::{self, Trailer};
+use super::rows::{self, Format, RowEncoder};
+use crate::protocol::{Cells, Failure, Frontend};
+use crate::session::{MAX_ALLOWED_PACKET, Outcome, ResultColumn, Script, Session, Summary};
+
+pub const QUIT: u8 = 0x01;
+const INIT_DB: u8 = 0x02;
+const QUERY: u8 = 0x03;
+const FIELD_LIST: u8 = 0x04;
+const STATISTICS: u8 = 0x09;
+const PING: u8 = 0x0E;
+pub const CHANGE_USER: u8 = 0x11;
+const STMT_PREPARE: u8 = 0x16;
+const STMT_EXECUTE: u8 = 0x17;
+const STMT_SEND_LONG_DATA: u8 = 0x18;
+const STMT_CLOSE: u8 = 0x19;
+const STMT_RESET: u8 = 0x1A;
+const SET_OPTION: u8 = 0x1B;
+const STMT_FETCH: u8 = 0x1C;
+const RESET_CONNECTION: u8 = 0x1F;
+
+type Answered = Result<(), Failure>;
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Failure {
+        Failure::Statement(error.into())
+    }
+}
+
+pub struct Commands {
+    frontend: Arc<Frontend>,
+    pub session: Session,
+    pub capabilities: Capabilities,
+    statements: HashMap<u32, Parameters>,
+    /// Held by all of `statements` together, and limited like one packet.
+    long_data_bytes: usize,
+}
+
+impl Commands {
+    pub fn new(frontend: Arc<Frontend>, session: Session, capabilities: Capabilities) -> Commands {
+        Commands { frontend, session, capabilities, statements: HashMap::new(), long_data_bytes: 0 }
+    }
+
+    /// Sends the whole reply to one command, be it an error. Fails only if the connection must end.
+    pub async fn answer(&mut self, payload: Bytes, out: &mut PacketWriter) -> Answered {
+        let answered = self.dispatch(&payload, out).await;
+        if matches!(payload.first(), Some(&(QUERY | STMT_EXECUTE))) {
+            self.frontend.count_request(answered.is_err());
+        }
+        match answered {
+            Err(Failure::Statement(error)) => out.packet(|out| reply::put_error(out, &error)),
+            other => other?,
+        }
+        self.send(out).await
+    }
+
+    async fn dispatch(&mut self, payload: &Bytes, out: &mut PacketWriter) -> Answered {
+        let mut fields = Fields(payload);
+        match fields.u8()? {
+            QUERY => return self.query(payload.slice(1..), out).await,
+            STMT_EXECUTE => return self.execute(fields, out).await,
+            STMT_PREPARE => return Box::pin(self.prepare(fields.rest(), out)).await,
+            FIELD_LIST => return Box::pin(self.list_fields(fields, out)).await,
+            // The client expects no reply to these two, so a fault in one cannot be reported.
+            STMT_SEND_LONG_DATA => drop(self.append_long_data(fields)),
+            STMT_CLOSE => drop(fields.u32().map(|id| self.close(id))),
+            STMT_RESET => {
+                self.parameters_for_use(fields.u32()?, "mysqld_stmt_reset")?.reset();
+                self.put_ok(out);
+            }
+            STMT_FETCH => {
+                let message = format!("The statement ({}) has no open cursor.", fields.u32()?);
+                return Err(SqlError::new(ErrorCode::StmtHasNoOpenCursor, message).into());
+            }
+            INIT_DB => {
+                Box::pin(self.session.use_database(&String::from_utf8_lossy(fields.rest())))
+                    .await?;
+                self.put_ok(out);
+            }
+            RESET_CONNECTION => {
+                self.session.reset();
+                self.statements.clear();
+                self.long_data_bytes = 0;
+                self.put_ok(out);
+            }
+            SET_OPTION => {
+                let multi_statements = match fields.u16()? {
+                    option @ (0 | 1) => option == 0,
+                    _ => return Err(unknown_command()),
+                };
+                self.session.set_multi_statements(multi_statements);
+                self.capabilities.set(Capabilities::MULTI_STATEMENTS, multi_statements);
+                self.put_eof(Trailer::quiet(self.session.status()), out);
+            }
+            STATISTICS => out.packet(|out| out.extend_from_slice(self.statistics().as_bytes())),
+            PING => self.put_ok(out),
+            _ => return Err(unknown_command()),
+        }
+        Ok(())
+    }
+
+    async fn query(&mut self, text: Bytes, out: &mut PacketWriter) -> Answered {
+        let mut script = Script::new(text);
+        loop {
+            let outcome = self.session.execute(&mut script).await?;
+            self.put_outcome(outcome, Format::Text, script.has_more(), out).await?;
+            if !script.has_more() {
+                return Ok(());
+            }
+            if out.is_full() {
+                self.send(out).await?;
+            }
+        }
+    }
+
+    async fn execute(&mut self, mut fields: Fields<'_>, out: &mut PacketWriter) -> Answered {
+        let id = fields.u32()?;
+        let values = self.parameters_for_use(id, "mysqld_stmt_execute")?.decode(fields)?;
+        let outcome = self.session.execute_prepared(id, values).await?;
+        self.put_outcome(outcome, Format::Binary, false, out).await
+    }
+
+    async fn put_outcome(
+        &mut self,
+        outcome: Outcome,
+        format: Format,
+        more_results: bool,
+        out: &mut PacketWriter,
+    ) -> Answered {
+        let columns = match outcome {
+            Outcome::Rows(columns) => columns,
+            Outcome::Done(summary) => {
+                let trailer = Trailer::new(self.session.status(), more_results);
+                out.packet(|out| reply::put_ok(out, &summary, trailer));
+                return Ok(());
+            }
+        };
+        // Many clients handle an error best before any columns, and most errors come at once.
+        let mut next = self.session.fetch().await?;
+        out.packet(|out| put_lenenc_int(out, columns.len() as u64));
+        self.put_columns(columns.iter(), Trailer::new(self.session.status(), more_results), out);
+
+        let encoder =
+            RowEncoder { format, columns: &columns, zone: self.session.time_zone().clone() };
+        while let Some(chunk) = next {
+            let cells = Cells::of(&chunk);
+            for row in 0..cells.row_count() {
+                out.packet(|out| encoder.put_row(out, &cells, row));
+                if out.is_full() {
+                    self.send(out).await?;
+                }
+            }
+            next = self.session.fetch().await?;
+        }
+        self.put_eof(Trailer::new(self.session.status(), more_results), out);
+        Ok(())
+    }
+
+    async fn prepare(&mut self, text: &[u8], out: &mut PacketWriter) -> Answered {
+        let prepared = self.session.prepare(text).await?;
+        let counts = (u16::try_from(prepared.columns.len()), u16::try_from(prepared.parameters));
+        let (Ok(columns), Ok(parameters)) = counts else {
+            self.session.close_prepared(prepared.id);
+            let message = "Prepared statement contains too many placeholders or columns";
+            return Err(SqlError::new(ErrorCode::PsManyParam, message).into());
+        };
+        self.statements.insert(prepared.id, Parameters::new(prepared.parameters));
+
+        out.packet(|out| reply::put_prepared(out, prepared.id, columns, parameters));
+        let trailer = Trailer::quiet(self.session.status());
+        if parameters > 0 {
+            let placeholder = ResultColumn::computed("?", DataType::varchar(16383));
+            self.put_columns(std::iter::repeat_n(&placeholder, prepared.parameters), trailer, out);
+        }
+        if columns > 0 {
+            self.put_columns(prepared.columns.iter(), trailer, out);
+        }
+        Ok(())
+    }
+
+    fn append_long_data(&mut self, mut fields: Fields) -> Result<(), Malformed> {
+        let (id, index) = (fields.u32()?, fields.u16()?);
+        let parameters = self.statements.get_mut(&id).ok_or(Malformed)?;
+        let room = MAX_ALLOWED_PACKET - self.long_data_bytes;
+        self.long_data_bytes += parameters.append_long_data(index.into(), fields.rest(), room);
+        Ok(())
+    }
+
+    fn close(&mut self, id: u32) {
+        if let Some(parameters) = self.statements.remove(&id) {
+            self.long_data_bytes -= parameters.long_data_bytes();
+            self.session.close_prepared(id);
+        }
+    }
+
+    /// The caller must use up or reset the statement's long data, which no longer counts.
+    fn parameters_for_use(&mut self, id: u32, command: &str) -> Result<&mut Parameters, SqlError> {
+        let parameters = self.statements.get_mut(&id).ok_or_else(|| {
+            let message = format!("Unknown prepared statement handler ({id}) given to {command}");
+            SqlError::new(ErrorCode::UnknownStmtHandler, message)
+        })?;
+        self.long_data_bytes -= parameters.long_data_bytes();
+        Ok(parameters)
+    }
+
+    async fn list_fields(&mut self, mut fields: Fields<'_>, out: &mut PacketWriter) -> Answered {
+        let table = String::from_utf8_lossy(fields.until_zero()).replace('`', "``");
+        let pattern = fields.until_zero();
+        let prepared = self.session.prepare(format!("SELECT * FROM `{table}`").as_bytes()).await?;
+        self.session.close_prepared(prepared.id);
+        for column in prepared.columns.iter() {
+            if pattern.is_empty() || Collation::DEFAULT.like(column.name.as_bytes(), pattern) {
+                out.packet(|out| {
+                    reply::put_column(out, column, self.session.results_collation());
+                    // The column's default, which clients use only through SHOW COLUMNS.
+                    out.push(rows::NULL);
+                });
+            }
+        }
+        self.put_eof(Trailer::quiet(self.session.status()), out);
+        Ok(())
+    }
+
+    fn statistics(&self) -> String {
+        let statistics = self.frontend.statistics();
+        let (seconds, questions) = (statistics.uptime.as_secs(), statistics.requests);
+        format!(
+            "Uptime: {seconds}  Threads: {}  Questions: {questions}  Queries per second avg: {:.3}",
+            statistics.open_connections,
+            questions as f64 / seconds.max(1) as f64,
+        )
+    }
+
+    fn put_columns<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a ResultColumn>,
+        trailer: Trailer,
+        out: &mut PacketWriter,
+    ) {
+        let results = self.session.results_collation();
+        for column in columns {
+            out.packet(|out| reply::put_column(out, column, results));
+        }
+        if !self.capabilities.has(Capabilities::DEPRECATE_EOF) {
+            self.put_eof(trailer, out);
+        }
+    }
+
+    fn put_ok(&self, out: &mut PacketWriter) {
+        out.packet(|out| {
+            reply::put_ok(out, &Summary::default(), Trailer::quiet(self.session.status()))
+        });
+    }
+
+    fn put_eof(&self, trailer: Trailer, out: &mut PacketWriter) {
+        out.packet(|out| reply::put_eof(out, self.capabilities, trailer));
+    }
+
+    async fn send(&mut self, out: &mut PacketWriter) -> Answered {
+        out.send(self.session.net_write_timeout()).await.map_err(|_| Failure::Disconnected)
+    }
+}
+
+fn unknown_command() -> Failure {
+    SqlError::new(ErrorCode::UnknownCom, "Unknown command").into()
+}
