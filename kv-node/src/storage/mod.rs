@@ -38,6 +38,8 @@ mod run;
 mod scan;
 mod size;
 mod store;
+#[cfg(test)]
+pub(crate) mod tests;
 mod transfer;
 mod version;
 mod view;

@@ -1,0 +1,125 @@
+//! Runs a cop task over a pinned view.
+//!
+//! The scan is cut into morsels. Each runs the plan's whole pipeline on the compute pool and becomes
+//! one page, so one region keeps every core busy. Pages leave in the order of the scan, and each
+//! says where a new task would go on. Only a few morsels run ahead of the reader, and those that
+//! have not started when it drops the stream never do.
+
+mod morsel;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use copra_proto::coprocessor::{Page, PageStream, Task, TaskError};
+use copra_proto::env::Env;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use self::morsel::Program;
+use crate::storage::{Scanner, View};
+
+/// Morsels start small, so that a short scan still uses several cores, and grow until the cost of
+/// setting one up no longer shows. In uncompressed bytes.
+const FIRST_MORSEL_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 512 << 10 };
+const MAX_MORSEL_BYTES: u64 = 8 * FIRST_MORSEL_BYTES;
+/// With a limit, the first few rows are often all that is wanted.
+const FIRST_LIMITED_MORSEL_BYTES: u64 = 1;
+/// Morsels in flight for each core: one running, and one queued behind it.
+const MORSELS_PER_CORE: usize = 2;
+/// A task within both limits is done sooner than another thread could be woken for it.
+const MAX_INLINE_PLAN_BYTES: usize = 4 << 10;
+const MAX_INLINE_VERSIONS: usize = 512;
+
+/// The caller has made sure that `view` holds every commit in the task's ranges up to its timestamp.
+pub fn run(env: Env, view: View, task: Task) -> PageStream {
+    let pages = stream::once(Run::start(env, view, task)).map_ok(|run| {
+        stream::try_unfold(run, |mut run| async move {
+            Ok(run.next_page().await?.map(|page| (page, run)))
+        })
+    });
+    pages.try_flatten().boxed()
+}
+
+struct Run {
+    env: Env,
+    program: Arc<Program>,
+    /// `None` once no more morsels are needed.
+    scanner: Option<Scanner>,
+    /// In the order of the scan, each with its resume key.
+    running: VecDeque<(BoxFuture<'static, Result<Page, TaskError>>, Option<Bytes>)>,
+    max_running: usize,
+    morsel_bytes: u64,
+    /// Output rows that would complete the task.
+    rows_wanted: Option<u64>,
+    may_run_inline: bool,
+}
+
+impl Run {
+    async fn start(env: Env, view: View, task: Task) -> Result<Self, TaskError> {
+        let Task { ts, ranges, reverse, plan, .. } = task;
+        let small_plan = plan.len() <= MAX_INLINE_PLAN_BYTES;
+        let program = if small_plan {
+            Program::decode(&plan)?
+        } else {
+            env.compute(move || Program::decode(&plan)).await?
+        };
+        let rows_wanted = program.limit();
+        let (max_running, morsel_bytes) = match rows_wanted {
+            Some(_) => (1, FIRST_LIMITED_MORSEL_BYTES),
+            None => (env.cores() * MORSELS_PER_CORE, FIRST_MORSEL_BYTES),
+        };
+        Ok(Self {
+            env,
+            program: Arc::new(program),
+            scanner: Some(view.scanner(&ranges, ts, reverse)),
+            running: VecDeque::new(),
+            max_running,
+            morsel_bytes,
+            rows_wanted,
+            may_run_inline: small_plan,
+        })
+    }
+
+    async fn next_page(&mut self) -> Result<Option<Page>, TaskError> {
+        self.start_morsels();
+        let Some((page, resume)) = self.running.pop_front() else { return Ok(None) };
+        let mut page = Page { resume, ..page.await? };
+
+        if let Some(wanted) = &mut self.rows_wanted {
+            let rows = page.batches.iter().map(|batch| batch.num_rows() as u64).sum();
+            *wanted = wanted.saturating_sub(rows);
+            if *wanted == 0 {
+                page.resume = None;
+                self.scanner = None;
+                self.running.clear();
+            }
+        }
+        self.max_running = (self.max_running + 1).min(self.env.cores() * MORSELS_PER_CORE);
+        self.morsel_bytes = (self.morsel_bytes * 2).clamp(FIRST_MORSEL_BYTES, MAX_MORSEL_BYTES);
+        Ok(Some(page))
+    }
+
+    fn start_morsels(&mut self) {
+        while self.running.len() < self.max_running
+            && let Some(scanner) = &mut self.scanner
+        {
+            let morsel = scanner.next_morsel(self.morsel_bytes);
+            let resume = scanner.resume_key();
+            if resume.is_none() {
+                self.scanner = None;
+            }
+            let page = if std::mem::take(&mut self.may_run_inline)
+                && morsel.is_within(MAX_INLINE_VERSIONS)
+            {
+                future::ready(self.program.run(&morsel)).boxed()
+            } else {
+                let program = self.program.clone();
+                self.env.compute(move || program.run(&morsel)).boxed()
+            };
+            self.running.push_back((page, resume));
+        }
+    }
+}
