@@ -11,5 +11,6 @@ pub mod grpc;
 pub mod ids;
 pub mod kv;
 pub mod metadata;
+pub mod raft;
 pub mod service;
 pub mod sql;

@@ -1,0 +1,147 @@
+//! The write-ahead log that all groups of a node share.
+
+mod engine;
+mod memory;
+
+use std::io;
+use std::ops::Range;
+
+use copra_proto::ids::RegionId;
+use raft::eraftpb::Entry;
+
+pub use engine::EngineLog;
+pub use memory::MemoryLog;
+
+/// An entry's place in a log.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Position {
+    #[prost(uint64, tag = "1")]
+    pub index: u64,
+    #[prost(uint64, tag = "2")]
+    pub term: u64,
+}
+
+/// All that the log keeps about a replica besides its entries. Membership is not here: it is part
+/// of the machine, so that it is always as of the applied index.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct ReplicaState {
+    #[prost(uint64, tag = "1")]
+    pub peer: u64,
+    #[prost(uint64, tag = "2")]
+    pub term: u64,
+    #[prost(uint64, tag = "3")]
+    pub vote: u64,
+    /// A lower bound: it is written only along with other changes.
+    #[prost(uint64, tag = "4")]
+    pub commit: u64,
+    /// The last truncated entry, then the first entry of each later term, so that finding an
+    /// entry's term never reads the disk. Empty until the replica has a machine.
+    #[prost(message, repeated, tag = "5")]
+    pub terms: Vec<Position>,
+    #[prost(uint64, tag = "6")]
+    pub last: u64,
+    /// A snapshot that the machine may have installed without the log having been reset to it.
+    #[prost(message, optional, tag = "7")]
+    pub installing: Option<Position>,
+    /// The tombstone: this peer, and any with a lower id, has left the group.
+    #[prost(bool, tag = "8")]
+    pub retired: bool,
+}
+
+impl ReplicaState {
+    pub(crate) fn is_initialized(&self) -> bool {
+        !self.terms.is_empty()
+    }
+
+    pub(crate) fn truncated(&self) -> Position {
+        self.terms.first().copied().unwrap_or_default()
+    }
+
+    /// The term of the entry at `index`, if it is in the log or is the last truncated one.
+    pub(crate) fn term_at(&self, index: u64) -> Option<u64> {
+        let runs = self.terms.partition_point(|start| start.index <= index);
+        (index <= self.last && runs > 0).then(|| self.terms[runs - 1].term)
+    }
+}
+
+/// One change to one group's log.
+#[derive(Clone, Debug)]
+pub enum LogChange {
+    /// Adds consecutive entries, in place of any from the first one's index on.
+    Append(Vec<Entry>),
+    /// Drops the entries up to and including this index.
+    Truncate(u64),
+    /// Drops all entries and the state.
+    Clear,
+    SetState(ReplicaState),
+}
+
+/// Durable storage for logs. Every method blocks.
+pub trait LogStore: Send + Sync + 'static {
+    /// The state of every group, in order of id.
+    fn groups(&self) -> io::Result<Vec<(RegionId, ReplicaState)>>;
+
+    /// Reads the entries in `range`, stopping after the one that reaches `max_bytes`.
+    fn entries(&self, group: RegionId, range: Range<u64>, max_bytes: u64)
+    -> io::Result<Vec<Entry>>;
+
+    /// Applies the changes atomically. With `sync`, they and all earlier ones survive a crash.
+    fn write(&self, changes: Vec<(RegionId, LogChange)>, sync: bool) -> io::Result<()>;
+
+    /// Reclaims space, and names the groups whose old entries stand in the way of reclaiming more.
+    fn purge(&self) -> io::Result<Vec<RegionId>>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GROUP: RegionId = RegionId(7);
+
+    fn append(indexes: Range<u64>, term: u64) -> (RegionId, LogChange) {
+        let entry = |index| Entry { index, term, data: vec![0; 100].into(), ..Entry::default() };
+        (GROUP, LogChange::Append(indexes.map(entry).collect()))
+    }
+
+    fn state(last: u64) -> (RegionId, LogChange) {
+        (GROUP, LogChange::SetState(ReplicaState { last, ..ReplicaState::default() }))
+    }
+
+    fn read(log: &dyn LogStore, range: Range<u64>, max_bytes: u64) -> Vec<(u64, u64)> {
+        log.entries(GROUP, range, max_bytes).unwrap().iter().map(|e| (e.index, e.term)).collect()
+    }
+
+    fn fill(log: &dyn LogStore) {
+        log.write(vec![append(6..12, 1), append(9..11, 2), state(10)], true).unwrap();
+        log.write(vec![(GROUP, LogChange::Truncate(7))], false).unwrap();
+        assert_eq!(read(log, 8..11, u64::MAX), [(8, 1), (9, 2), (10, 2)]);
+        assert_eq!(read(log, 8..11, 1), [(8, 1)]);
+        assert!(log.entries(GROUP, 7..9, u64::MAX).is_err());
+        log.write(vec![(GROUP, LogChange::Clear), append(51..53, 3), state(52)], true).unwrap();
+    }
+
+    fn check_recovered(log: &dyn LogStore) {
+        assert_eq!(
+            log.groups().unwrap(),
+            [(GROUP, ReplicaState { last: 52, ..Default::default() })]
+        );
+        assert_eq!(read(log, 51..53, u64::MAX), [(51, 3), (52, 3)]);
+        assert!(log.entries(GROUP, 8..9, u64::MAX).is_err());
+    }
+
+    #[test]
+    fn the_engine_recovers_overwritten_truncated_and_cleared_logs() {
+        let directory = tempfile::tempdir().unwrap();
+        fill(&EngineLog::open(directory.path()).unwrap());
+        check_recovered(&EngineLog::open(directory.path()).unwrap());
+    }
+
+    #[test]
+    fn the_memory_log_loses_unsynced_writes_in_a_crash() {
+        let log = MemoryLog::default();
+        fill(&log);
+        log.write(vec![append(52..60, 4), state(59)], false).unwrap();
+        log.crash();
+        check_recovered(&log);
+    }
+}
