@@ -96,8 +96,10 @@ impl Drop for Part {
                 Body::Chunk(_) => evict(Piece::Cells),
                 Body::Excerpt(_) => {}
                 Body::Run(run) => {
-                    [Piece::Keys, Piece::Stamps, Piece::Origins, Piece::Bloom].map(evict);
-                    run.column_keys(index).map(Piece::Column).for_each(evict);
+                    let columns = run.column_keys(index).map(Piece::Column);
+                    columns
+                        .chain([Piece::Keys, Piece::Stamps, Piece::Origins, Piece::Bloom])
+                        .for_each(evict);
                 }
             }
         }

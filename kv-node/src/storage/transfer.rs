@@ -103,7 +103,8 @@ impl Import {
                 ));
             }
             file.writer.sync()?;
-            let local = RunEntry { file: file.guard.id().0, ..entry.clone() };
+            let mut local = entry.clone();
+            local.file = file.guard.id().0;
             self.received.push(run::open(local, file.guard, resources)?);
             self.expected.pop_front();
         }
