@@ -1,0 +1,87 @@
+//! Operations on regions as such: describing, splitting, flushing and fencing them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use copra_proto::ids::NodeId;
+use copra_proto::kv::{Describe, Fence, Flush, SchemaVersion, Split};
+use copra_proto::metadata::{KeyRange, Region};
+
+use crate::buffer::check_key;
+use crate::router::KvCall;
+use crate::snapshot::sorted_distinct;
+use crate::waiting::Caller;
+use crate::{KvClient, Result};
+
+/// One split starts at most this many Raft groups at once.
+const SPLIT_KEYS_PER_CALL: usize = 256;
+
+/// A region as its leader describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegionInfo {
+    pub region: Region,
+    pub leader: NodeId,
+    pub leader_addr: Arc<str>,
+    /// Approximate, uncompressed, all versions.
+    pub size_bytes: u64,
+    pub rows: u64,
+}
+
+impl KvClient {
+    /// The regions that overlap `range`, in key order.
+    pub async fn regions(&self, range: KeyRange) -> Result<Vec<RegionInfo>> {
+        let described = self.each_region(range, Describe {}).await?.into_iter();
+        let infos = described.map(|description| RegionInfo {
+            leader_addr: self.router().addr(description.leader).unwrap_or_default(),
+            region: description.region,
+            leader: description.leader,
+            size_bytes: description.size_bytes,
+            rows: description.rows,
+        });
+        Ok(infos.collect())
+    }
+
+    /// Makes each key the start of a region, and tells how many were not so already.
+    pub async fn split(&self, keys: Vec<Bytes>) -> Result<usize> {
+        keys.iter().try_for_each(|key| check_key(key))?;
+        let keys = sorted_distinct(keys);
+        let mut caller = Caller::reader(self);
+        let (mut rest, mut made) = (&keys[..], 0);
+        while let Some(first) = rest.first() {
+            let next = &rest[..rest.len().min(SPLIT_KEYS_PER_CALL)];
+            let split =
+                |region: &KeyRange, _| Split { keys: region.select(next, |key| key).to_vec() };
+            let (route, pieces) = caller.call(first, split).await?;
+            rest = &rest[route.region.range.select(next, |key| key).len()..];
+            made += pieces.regions.len().saturating_sub(1);
+            self.router().learn(pieces.regions, route.leader());
+        }
+        Ok(made)
+    }
+
+    /// Has the leaders over `range` write their row stores as runs, and with `compact` merge them.
+    pub async fn flush(&self, range: KeyRange, compact: bool) -> Result<()> {
+        self.each_region(range, Flush { compact }).await.map(drop)
+    }
+
+    /// Returns once no transaction that used a lower schema version of `table` can still commit to
+    /// it. Those that had prewritten are waited for, so a later snapshot sees all that did commit.
+    pub async fn fence(&self, table: u32, version: u64) -> Result<()> {
+        let fence = Fence { schema: SchemaVersion { table, version } };
+        self.each_region(KeyRange::prefixed(&table.to_be_bytes()), fence).await.map(drop)
+    }
+
+    async fn each_region<C: KvCall>(&self, mut range: KeyRange, call: C) -> Result<Vec<C::Reply>> {
+        let mut caller = Caller::reader(self);
+        let mut replies = Vec::new();
+        while !range.is_empty() {
+            let (route, reply) = caller.call(&range.start, |_, _| call.clone()).await?;
+            replies.push(reply);
+            if route.region.range.end.is_empty() {
+                break;
+            }
+            range.start = route.region.range.end.clone();
+        }
+        Ok(replies)
+    }
+}

@@ -1,0 +1,116 @@
+//! The handle on a cluster.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use copra_proto::coordinator::PublishCatalog;
+use copra_proto::env::Env;
+use copra_proto::ids::{ClientId, Timestamp};
+use copra_proto::service::Network;
+use tokio::time::sleep;
+
+use crate::leases::{Lease, Leases};
+use crate::router::Router;
+use crate::{CoordinatorClient, Now, Result, Snapshot, Transaction};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A connection to a cluster. Cheap to clone.
+#[derive(Clone)]
+pub struct KvClient(Arc<Shared>);
+
+struct Shared {
+    env: Env,
+    router: Router,
+    leases: Arc<Leases>,
+}
+
+impl KvClient {
+    /// Waits, for as long as it takes, until a coordinator leads and the first region exists.
+    pub async fn connect(
+        env: Env,
+        network: Arc<dyn Network>,
+        coordinators: &[String],
+    ) -> Result<Self> {
+        let coordinator = CoordinatorClient::connect(network.clone(), coordinators, None).await?;
+        coordinator.bootstrapped().await?;
+        let leases = Leases::new(ClientId(env.random()));
+        let client =
+            Self(Arc::new(Shared { env, router: Router::new(network, coordinator), leases }));
+        client.heartbeat().await?;
+        client.env().spawn(keep_alive(Arc::downgrade(&client.0)));
+        Ok(client)
+    }
+
+    /// A timestamp above that of every commit acknowledged so far.
+    pub async fn timestamp(&self) -> Result<Now> {
+        self.router().coordinator.now().await
+    }
+
+    /// The first of `count` consecutive ids from a durable counter, none below `at_least` or 1.
+    /// Counter 0 is the cluster's own.
+    pub async fn allocate_ids(&self, counter: u64, count: u64, at_least: u64) -> Result<u64> {
+        self.router().coordinator.allocate_ids(counter, count, at_least).await
+    }
+
+    /// Makes every later timestamp carry at least this catalog version.
+    pub async fn publish_catalog(&self, version: Timestamp) -> Result<()> {
+        self.router().coordinator.call(PublishCatalog { version }).await.map(drop)
+    }
+
+    /// A consistent view that holds every commit acknowledged so far.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let lease = self.lease();
+        Ok(Snapshot::new(self.clone(), self.timestamp().await?, lease))
+    }
+
+    /// The newest committed values, in the order of `keys`. One key needs no timestamp.
+    pub async fn get_latest(&self, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>> {
+        match keys {
+            [] | [_] => self.get_at(Timestamp::MAX, keys).await,
+            _ => self.snapshot().await?.get(keys).await,
+        }
+    }
+
+    /// Starts a transaction. Nothing is sent until it first reads, locks or commits.
+    pub fn begin(&self) -> Transaction {
+        Transaction::new(self.clone(), self.lease())
+    }
+
+    pub(crate) fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    pub(crate) fn router(&self) -> &Router {
+        &self.0.router
+    }
+
+    fn lease(&self) -> Lease {
+        self.0.leases.take(self.router().coordinator.latest())
+    }
+
+    async fn heartbeat(&self) -> Result<()> {
+        let heartbeat = self.0.leases.heartbeat(self.timestamp().await?.ts);
+        // Locks that nobody runs into would otherwise hold the safe point back for ever.
+        for holder in self.router().coordinator.call(heartbeat).await?.abandoned {
+            let client = self.clone();
+            self.env().spawn(async move {
+                if let Err(error) = client.clear_dead(&holder).await {
+                    tracing::debug!("an abandoned transaction is not resolved yet: {error}");
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+async fn keep_alive(client: Weak<Shared>) {
+    loop {
+        sleep(HEARTBEAT_INTERVAL).await;
+        let Some(client) = client.upgrade() else { return };
+        if let Err(error) = KvClient(client).heartbeat().await {
+            tracing::warn!("a heartbeat failed: {error}");
+        }
+    }
+}

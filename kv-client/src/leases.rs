@@ -1,0 +1,86 @@
+//! Tells the coordinator which transactions and snapshots of this client are still in use.
+//!
+//! One heartbeat a client stands for all of them. It keeps others from rolling its transactions
+//! back, and keeps the history that its snapshots read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use copra_proto::coordinator::ClientHeartbeat;
+use copra_proto::ids::{ClientId, Timestamp};
+use copra_proto::metadata::Owner;
+use parking_lot::Mutex;
+
+pub(crate) struct Leases {
+    client: ClientId,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    next_serial: u64,
+    /// For each holder, a timestamp at or below any that it reads at.
+    floors: BTreeMap<u64, Timestamp>,
+}
+
+/// Counts as running until dropped.
+pub(crate) struct Lease {
+    leases: Arc<Leases>,
+    serial: u64,
+}
+
+impl Leases {
+    pub fn new(client: ClientId) -> Arc<Self> {
+        Arc::new(Self { client, state: Mutex::default() })
+    }
+
+    /// Take the lease before fetching the timestamp, so that no heartbeat falls in between.
+    pub fn take(self: &Arc<Self>, floor: Timestamp) -> Lease {
+        let mut state = self.state.lock();
+        let serial = state.next_serial;
+        state.next_serial += 1;
+        state.floors.insert(serial, floor);
+        Lease { leases: self.clone(), serial }
+    }
+
+    /// `now` must have been fetched before this call.
+    pub fn heartbeat(&self, now: Timestamp) -> ClientHeartbeat {
+        let state = self.state.lock();
+        ClientHeartbeat {
+            client: self.client,
+            next_serial: state.next_serial,
+            running: state.floors.keys().copied().collect(),
+            oldest_read: state.floors.values().copied().fold(now, Ord::min),
+        }
+    }
+}
+
+impl Lease {
+    pub fn owner(&self) -> Owner {
+        Owner { client: self.leases.client, serial: self.serial }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.leases.state.lock().floors.remove(&self.serial);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heartbeat_holds_history_back_to_the_oldest_open_lease() {
+        let leases = Leases::new(ClientId(1));
+        let (first, second) = (leases.take(Timestamp(10)), leases.take(Timestamp(20)));
+        assert_eq!(leases.heartbeat(Timestamp(30)).oldest_read, Timestamp(10));
+        drop(first);
+        let heartbeat = leases.heartbeat(Timestamp(30));
+        assert_eq!(heartbeat.running, [second.owner().serial]);
+        assert_eq!((heartbeat.oldest_read, heartbeat.next_serial), (Timestamp(20), 2));
+        drop(second);
+        assert_eq!(leases.heartbeat(Timestamp(30)).oldest_read, Timestamp(30));
+    }
+}
