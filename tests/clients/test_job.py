@@ -119,9 +119,8 @@ def test_paging_and_updating(loans: Loans) -> None:
         report = f"Rows matched: {len(page)}  Changed: {len(page)}  Warnings: 0"
         assert report in server.mysql(sql, "-vv")
 
-    with timed(f"update 40 pages from {CONNECTIONS} connections"):
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            list(pool.map(update, loans.pages()))
+    with timed("update every page"), ThreadPoolExecutor(CONNECTIONS) as pool:
+        list(pool.map(update, loans.pages()))
     with timed("count and sum after the update"):
         assert server.rows(TOTALS) == [[str(ROWS), str(6666 * ROWS)]]
     with timed("paging query after the update"):

@@ -1,0 +1,8 @@
+//! The two client protocols, through drivers and byte by byte.
+
+mod driver;
+mod grpc;
+mod packets;
+
+#[path = "../../examples/client.rs"]
+pub mod example;
