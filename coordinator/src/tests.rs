@@ -1,0 +1,1 @@
+//! Whole coordinators over an in-process transport.
