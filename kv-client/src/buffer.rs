@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
@@ -29,6 +30,7 @@ pub struct Savepoint(usize);
 type Write = Option<Bytes>;
 
 /// What the commit must verify about a key.
+#[derive(Clone)]
 enum Guard {
     /// Nothing: another key's lock protects it.
     Blind,
@@ -39,14 +41,41 @@ enum Guard {
     },
 }
 
+#[derive(Clone)]
 struct Entry {
     guard: Guard,
     write: Option<Write>,
 }
 
+/// A transaction's own writes as they were at one moment. Cheap to take, but the transaction's next
+/// lock or write copies them all unless this has been dropped.
+#[derive(Clone, Default)]
+pub struct Writes(Arc<BTreeMap<Bytes, Entry>>);
+
+impl Writes {
+    /// The write to `key`, if any: `Some(None)` is a delete.
+    pub fn get(&self, key: &[u8]) -> Option<Option<&Bytes>> {
+        self.0.get(key)?.write.as_ref().map(Option::as_ref)
+    }
+
+    /// The writes in `range`, in key order. `None` is a delete.
+    pub fn range<'a>(
+        &'a self,
+        range: &KeyRange,
+    ) -> impl DoubleEndedIterator<Item = (&'a Bytes, Option<&'a Bytes>)> + use<'a> {
+        let start = &range.start[..];
+        let end = match &range.end[..] {
+            [] => Bound::Unbounded,
+            end => Bound::Excluded(end.max(start)),
+        };
+        let entries = self.0.range::<[u8], _>((Bound::Included(start), end));
+        entries.filter_map(|(key, entry)| Some((key, entry.write.as_ref()?.as_ref())))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Buffer {
-    entries: BTreeMap<Bytes, Entry>,
+    entries: Arc<BTreeMap<Bytes, Entry>>,
     /// Each write's key and the write that it replaced. Kept only once there is a savepoint.
     undo: Option<Vec<(Bytes, Option<Write>)>>,
     written: usize,
@@ -75,7 +104,9 @@ impl Buffer {
 
     pub fn record_lock(&mut self, key: Bytes, as_of: Timestamp, stored: Value) -> Result<()> {
         let bytes = ENTRY_BYTES + key.len() + stored.value.as_ref().map_or(0, Bytes::len);
-        let entry = self.entries.entry(key).or_insert(Entry { guard: Guard::Blind, write: None });
+        let entry = Arc::make_mut(&mut self.entries)
+            .entry(key)
+            .or_insert(Entry { guard: Guard::Blind, write: None });
         entry.guard = Guard::Locked { as_of, stored };
         self.charge(bytes)
     }
@@ -89,7 +120,7 @@ impl Buffer {
         }
         self.charge(ENTRY_BYTES + key.len() + value_bytes)?;
         let undo_key = self.undo.is_some().then(|| key.clone());
-        let replaced = match self.entries.entry(key) {
+        let replaced = match Arc::make_mut(&mut self.entries).entry(key) {
             Slot::Vacant(slot) => {
                 let guard = if inserting { Guard::Absent } else { Guard::Blind };
                 slot.insert(Entry { guard, write: Some(write) });
@@ -115,21 +146,8 @@ impl Buffer {
         Ok(())
     }
 
-    pub fn own_write(&self, key: &[u8]) -> Option<&Write> {
-        self.entries.get(key)?.write.as_ref()
-    }
-
-    pub fn writes_in<'a>(
-        &'a self,
-        range: &KeyRange,
-    ) -> impl DoubleEndedIterator<Item = (&'a Bytes, Option<&'a Bytes>)> + use<'a> {
-        let start = &range.start[..];
-        let end = match &range.end[..] {
-            [] => Bound::Unbounded,
-            end => Bound::Excluded(end.max(start)),
-        };
-        let entries = self.entries.range::<[u8], _>((Bound::Included(start), end));
-        entries.filter_map(|(key, entry)| Some((key, entry.write.as_ref()?.as_ref())))
+    pub fn writes(&self) -> Writes {
+        Writes(self.entries.clone())
     }
 
     pub fn savepoint(&mut self) -> Savepoint {
@@ -140,7 +158,9 @@ impl Buffer {
     pub fn rollback_to(&mut self, savepoint: Savepoint) {
         let Some(undo) = &mut self.undo else { return };
         for (key, replaced) in undo.drain(savepoint.0.min(undo.len())..).rev() {
-            let Slot::Occupied(mut slot) = self.entries.entry(key) else { continue };
+            let Slot::Occupied(mut slot) = Arc::make_mut(&mut self.entries).entry(key) else {
+                continue;
+            };
             self.written -= usize::from(replaced.is_none());
             let undone = std::mem::replace(&mut slot.get_mut().write, replaced);
             self.bytes -= ENTRY_BYTES + slot.key().len() + undone.flatten().map_or(0, |v| v.len());
@@ -152,7 +172,7 @@ impl Buffer {
 
     /// The keys that are locked on a KV node, in order.
     pub fn into_locked_keys(self) -> impl Iterator<Item = Bytes> {
-        let entries = self.entries.into_iter();
+        let entries = Arc::unwrap_or_clone(self.entries).into_iter();
         entries.filter(|(_, entry)| matches!(entry.guard, Guard::Locked { .. })).map(|(key, _)| key)
     }
 
@@ -171,7 +191,7 @@ impl Buffer {
             };
             Mutation { key, op: op.into(), value, unchanged_since, must_not_exist }
         };
-        self.entries.into_iter().map(mutation).collect()
+        Arc::unwrap_or_clone(self.entries).into_iter().map(mutation).collect()
     }
 }
 
@@ -233,7 +253,7 @@ mod tests {
         buffer.rollback_to(savepoint);
 
         assert_eq!(buffer.guarded(b"c").unwrap().value.unwrap(), "old");
-        assert_eq!(buffer.writes_in(&KeyRange::all()).count(), 1);
+        assert_eq!(buffer.writes().range(&KeyRange::all()).count(), 1);
         let left: Vec<_> = buffer.into_mutations().into_iter().map(|m| (m.op(), m.key)).collect();
         assert_eq!(left, [(Op::Put, "a".into()), (Op::LockOnly, "c".into())]);
     }

@@ -14,7 +14,7 @@ use crate::commit::Committer;
 use crate::leases::Lease;
 use crate::snapshot::{first_call, sorted_distinct};
 use crate::waiting::Caller;
-use crate::{KvClient, LockWait, Result, Savepoint, Snapshot};
+use crate::{KvClient, LockWait, Result, Savepoint, Snapshot, Writes};
 
 /// MySQL's default for `innodb_lock_wait_timeout`.
 const DEFAULT_COMMIT_WAIT: LockWait = LockWait::For(Duration::from_secs(50));
@@ -141,17 +141,8 @@ impl Transaction {
         self.buffer.has_writes()
     }
 
-    /// The transaction's own write to `key`: `Some(None)` is a delete.
-    pub fn own_write(&self, key: &[u8]) -> Option<Option<&Bytes>> {
-        self.buffer.own_write(key).map(Option::as_ref)
-    }
-
-    /// The transaction's own writes in `range`, in key order. `None` is a delete.
-    pub fn written<'a>(
-        &'a self,
-        range: &KeyRange,
-    ) -> impl DoubleEndedIterator<Item = (&'a Bytes, Option<&'a Bytes>)> + use<'a> {
-        self.buffer.writes_in(range)
+    pub fn writes(&self) -> Writes {
+        self.buffer.writes()
     }
 
     pub fn savepoint(&mut self) -> Savepoint {
