@@ -359,7 +359,8 @@ impl Server {
                 addrs.remove(&self.me.addr);
                 let introduction = Introduction {
                     cluster: member.cluster,
-                    join: (!is_voter).then(|| self.me.clone()),
+                    caller: self.me.clone(),
+                    join: !is_voter,
                 };
                 for (addr, roster) in self.ask(addrs.into_iter(), &introduction).await {
                     match roster {
@@ -400,7 +401,6 @@ impl Server {
 
     /// If this member leads, takes `joiner` one step closer to being a voter.
     async fn admit(&self, member: &Member, joiner: Node) {
-        self.core.addresses.write().insert(joiner.id, joiner.addr.clone());
         let group = &member.service.group;
         let (Ok(term), Some(status)) = (group.read_barrier().await, group.status().await) else {
             return;
@@ -469,8 +469,12 @@ impl RaftService for Server {
             let members = self.config.peers.iter().map(unnamed).collect();
             return Ok(Roster { id: self.me.id, members, ..Roster::default() });
         };
-        if let Some(joiner) = introduction.join.filter(|_| introduction.cluster == member.cluster) {
-            self.admit(member, joiner).await;
+        let Introduction { cluster, caller, join } = introduction;
+        if cluster == member.cluster && caller.id != self.me.id {
+            self.core.addresses.write().insert(caller.id, caller.addr.clone());
+            if join {
+                self.admit(member, caller).await;
+            }
         }
         let state = self.core.state.read();
         let addresses = self.core.addresses.read();

@@ -80,6 +80,48 @@ pub trait RaftTransport: Send + Sync + 'static {
     ) -> Result<Roster, TransportError>;
 }
 
+/// Reaches services of this process by name, with no delay.
+#[derive(Default)]
+pub struct LocalRaftTransport(Mutex<HashMap<String, Arc<dyn RaftService>>>);
+
+impl LocalRaftTransport {
+    /// Puts a service at `addr`, or makes the address unreachable.
+    pub fn set(&self, addr: &str, service: Option<Arc<dyn RaftService>>) {
+        match service {
+            Some(service) => self.0.lock().insert(addr.to_owned(), service),
+            None => self.0.lock().remove(addr),
+        };
+    }
+
+    fn find(&self, addr: &str) -> Result<Arc<dyn RaftService>, TransportError> {
+        self.0.lock().get(addr).cloned().ok_or_else(|| TransportError::NoAnswer(addr.to_owned()))
+    }
+}
+
+#[async_trait]
+impl RaftTransport for LocalRaftTransport {
+    fn send(&self, addr: &str, batch: RaftBatch) {
+        let _ = self.find(addr).and_then(|service| service.deliver(batch));
+    }
+
+    async fn snapshot(
+        &self,
+        addr: &str,
+        offer: SnapshotOffer,
+        chunks: ChunkStream,
+    ) -> Result<(), TransportError> {
+        self.find(addr)?.snapshot(offer, chunks).await
+    }
+
+    async fn introduce(
+        &self,
+        addr: &str,
+        introduction: Introduction,
+    ) -> Result<Roster, TransportError> {
+        self.find(addr)?.introduce(introduction).await
+    }
+}
+
 /// Keeps one stream to each address, on a connection of its own so that heartbeats wait behind
 /// neither queries nor snapshots. Nothing connects until something is sent.
 #[derive(Default)]

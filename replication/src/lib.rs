@@ -30,6 +30,9 @@ mod replica;
 mod snapshot;
 mod storage;
 
+#[cfg(test)]
+mod tests;
+
 pub use data_dir::{DataDir, DataDirError, FORMAT_VERSION};
 pub use group::{Group, MAX_ENTRY_BYTES, NotLeader, ProposeError, Status};
 pub use host::{Host, HostConfig, Resolver, Tuning, Vacancy};
