@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use copra_compute::{DataType, EvalContext, Expr, Result, Value};
+use copra_compute::{Collation, DataType, EvalContext, Expr, Result, Value};
 
 use crate::catalog::{Index, Statistics, Table, View};
 use crate::parser::ast::Variable;
@@ -53,6 +53,8 @@ pub enum Relation {
 pub struct Settings {
     /// `copra_pushdown`: when off, cop tasks only scan.
     pub pushdown: bool,
+    /// `collation_connection`: the collation of string literals.
+    pub collation: Collation,
     pub group_concat_max_len: u64,
     pub cte_max_recursion_depth: u64,
     /// `sql_select_limit`: the LIMIT of a top-level query that has none.
@@ -63,6 +65,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             pushdown: true,
+            collation: Collation::DEFAULT,
             group_concat_max_len: 1024,
             cte_max_recursion_depth: 1000,
             select_limit: None,

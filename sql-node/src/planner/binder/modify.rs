@@ -1,0 +1,200 @@
+//! UPDATE and DELETE, and the parts of a table's definition that a write evaluates.
+
+use std::sync::Arc;
+
+use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
+
+use super::insert::by_position;
+use super::scope::{TableColumns, unknown_column};
+use super::{Binder, Clause, Write};
+use crate::catalog::{Column, ColumnDefault, Table};
+use crate::parser::{ast, parse_expr};
+use crate::planner::logical::{ColumnId, Node, Op, columns_of};
+use crate::planner::plan::{Assignment, Delete, Operator, Target, Update, WrittenTable};
+
+/// A table whose rows change. Its assignments are still by column id.
+struct BoundTarget {
+    table: Arc<Table>,
+    first: ColumnId,
+    assignments: Vec<Assignment>,
+}
+
+impl Binder<'_> {
+    pub fn update(&mut self, update: &ast::Update) -> Result<Write> {
+        let (targets, input) = self.modify(&update.rows, |binder| {
+            let mut targets = Vec::new();
+            for ast::Assignment { column, value } in &update.assignments {
+                let slot = binder
+                    .block()
+                    .scope
+                    .find(column, Clause::Value)?
+                    .ok_or_else(|| unknown_column(column, Clause::Value))?;
+                let target = binder.target(slot.table, &mut targets, "UPDATE")?;
+                let value = binder.assigned_value(value, &target.table.columns[slot.column])?;
+                target.assignments.push(Assignment { column: slot.column, value });
+            }
+            Ok(targets)
+        })?;
+        Ok(Write {
+            operator: Operator::Update(Box::new(Update { targets, ignore: update.ignore })),
+            input: Some(input),
+        })
+    }
+
+    pub fn delete(&mut self, delete: &ast::Delete) -> Result<Write> {
+        let (targets, input) = self.modify(&delete.rows, |binder| {
+            let mut targets = Vec::new();
+            if delete.targets.is_empty() {
+                binder.target(0, &mut targets, "DELETE")?;
+            }
+            for name in &delete.targets {
+                let unknown = || {
+                    SqlError::new(
+                        ErrorCode::UnknownTable,
+                        format!("Unknown table '{}' in MULTI DELETE", name.name),
+                    )
+                };
+                let table = binder
+                    .block()
+                    .scope
+                    .tables
+                    .iter()
+                    .position(|table| table.is_called(name))
+                    .ok_or_else(unknown)?;
+                binder.target(table, &mut targets, "DELETE")?;
+            }
+            Ok(targets)
+        })?;
+        Ok(Write {
+            operator: Operator::Delete(Box::new(Delete { targets, ignore: delete.ignore })),
+            input: Some(input),
+        })
+    }
+
+    /// Binds the query for the rows to change. It outputs every column of each target, and then
+    /// whatever else the assignments use.
+    fn modify(
+        &mut self,
+        rows: &ast::RowSelection,
+        bind_targets: impl FnOnce(&mut Self) -> Result<Vec<BoundTarget>>,
+    ) -> Result<(Vec<Target>, (Node, Vec<ColumnId>))> {
+        let ast::RowSelection { with, from, filter, order_by, limit } = rows;
+        let (node, targets) = self.in_query(with.as_ref(), |binder| {
+            binder.in_block(|binder| {
+                let node = binder.tables(from)?;
+                let node = binder.where_clause(node, filter.as_ref())?;
+                binder.block().clause = Clause::Value;
+                let targets = bind_targets(binder)?;
+                let order_by = binder.order_by(order_by)?;
+                if !binder.block().aggregates.is_empty()
+                    || !binder.block().windows.is_empty()
+                    || !binder.block().groupings.is_empty()
+                {
+                    return Err(super::aggregate::invalid_group_function());
+                }
+                let node = binder.attach_subqueries(
+                    node,
+                    values_of(&targets).chain(order_by.iter().map(|key| &key.expr)),
+                );
+                let node = if order_by.is_empty() { node } else { node.then(Op::Sort(order_by)) };
+                Ok((binder.limit(node, limit.as_ref())?, targets))
+            })
+        })?;
+        let mut layout: Vec<ColumnId> = targets
+            .iter()
+            .flat_map(|target| (target.first..).take(target.table.columns.len()))
+            .collect();
+        let others: Vec<ColumnId> =
+            columns_of(values_of(&targets)).into_iter().filter(|id| !layout.contains(id)).collect();
+        layout.extend(others);
+        let (mut placed, mut start) = (Vec::new(), 0);
+        for BoundTarget { table, first: _, mut assignments } in targets {
+            assignments
+                .iter_mut()
+                .for_each(|assignment| assignment.value = by_position(&assignment.value, &layout));
+            let columns = (start..).take(table.columns.len()).collect();
+            start += table.columns.len();
+            placed.push(Target { table: self.written_table(&table)?, columns, assignments });
+        }
+        Ok((placed, (node, layout)))
+    }
+
+    /// The entry of `targets` for a table of the scope, which is added if it is new.
+    fn target<'t>(
+        &mut self,
+        table: usize,
+        targets: &'t mut Vec<BoundTarget>,
+        verb: &str,
+    ) -> Result<&'t mut BoundTarget> {
+        let named = &self.block().scope.tables[table];
+        let (table, first) = match &named.columns {
+            TableColumns::Stored { table, first } => (table, *first),
+            TableColumns::Derived { database: Some(_), .. } => {
+                return Err(SqlError::unsupported("writing through a view"));
+            }
+            TableColumns::Derived { database: None, .. } => {
+                let message =
+                    format!("The target table {} of the {verb} is not updatable", named.alias);
+                return Err(SqlError::new(ErrorCode::NonUpdatableTable, message));
+            }
+        };
+        let position =
+            targets.iter().position(|target| target.first == first).unwrap_or(targets.len());
+        if position == targets.len() {
+            targets.push(BoundTarget { table: table.clone(), first, assignments: Vec::new() });
+        }
+        Ok(&mut targets[position])
+    }
+
+    pub(super) fn assigned_value(&mut self, value: &ast::Expr, column: &Column) -> Result<Expr> {
+        if *value == ast::Expr::Default(None) {
+            self.default_value(column)
+        } else {
+            self.expr(value)
+        }
+    }
+
+    pub(super) fn default_value(&mut self, column: &Column) -> Result<Expr> {
+        let ty = &column.data_type;
+        match &column.default {
+            ColumnDefault::Value(value) => Ok(Expr::typed_literal(value.clone(), ty.clone())),
+            ColumnDefault::CurrentTimestamp => {
+                Expr::call("now", vec![Expr::literal(Value::Int(ty.scale.into()))])
+            }
+            ColumnDefault::Expression(text) => {
+                Binder::new(self.context).standalone_expr(&parse_expr(text)?, None)
+            }
+            ColumnDefault::None if column.auto_increment => {
+                Ok(Expr::typed_literal(ty.zero_value(), ty.clone()))
+            }
+            ColumnDefault::None => {
+                let message = format!("Field '{}' doesn't have a default value", column.name);
+                self.context.eval().complain(ErrorCode::NoDefaultForField, message)?;
+                Ok(Expr::typed_literal(ty.zero_value(), ty.clone()))
+            }
+        }
+    }
+
+    pub(super) fn written_table(&mut self, table: &Arc<Table>) -> Result<WrittenTable> {
+        let mut written =
+            WrittenTable { table: table.clone(), default_exprs: Vec::new(), checks: Vec::new() };
+        for (position, column) in table.columns.iter().enumerate() {
+            if matches!(column.default, ColumnDefault::Expression(_)) {
+                written.default_exprs.push((position, self.default_value(column)?));
+            }
+        }
+        for check in table.checks.iter().filter(|check| check.enforced) {
+            let condition = Binder::new(self.context)
+                .standalone_expr(&parse_expr(&check.condition)?, Some(table))?;
+            // AND turns any value into a truth value, and keeps NULL.
+            written
+                .checks
+                .push((check.name.clone(), Expr::and(vec![condition, Expr::literal(true)])?));
+        }
+        Ok(written)
+    }
+}
+
+fn values_of(targets: &[BoundTarget]) -> impl Iterator<Item = &Expr> {
+    targets.iter().flat_map(|target| &target.assignments).map(|assignment| &assignment.value)
+}

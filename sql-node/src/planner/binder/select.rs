@@ -1,0 +1,242 @@
+//! One SELECT. Its clauses are all bound first, and then become operators in SQL's order: FROM,
+//! WHERE, GROUP BY, HAVING, windows, DISTINCT, ORDER BY, LIMIT, and last the select items.
+
+use copra_compute::operators::SortKey;
+use copra_compute::{ErrorCode, Expr, Result, SqlError};
+
+use super::query::Tail;
+use super::scope::{TableColumns, unknown_column};
+use super::{Binder, Clause, Field, Item, MAX_RESULT_COLUMNS, Relation};
+use crate::parser::ast::{self, Literal, LockWait, SelectItem};
+use crate::planner::logical::{Node, Op, terms};
+use crate::planner::plan::{LockedTable, SelectLock};
+use crate::session::ResultColumn;
+
+/// The expressions that are evaluated after grouping.
+pub(super) struct Outputs {
+    pub items: Vec<Item>,
+    pub having: Vec<Expr>,
+    pub order_by: Vec<SortKey>,
+}
+
+impl Outputs {
+    fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.items.iter().map(|item| &item.expr).chain(self.order_by.iter().map(|key| &key.expr))
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn select(&mut self, select: &ast::Select, tail: Tail) -> Result<Relation> {
+        let ast::Select { distinct, items, from, filter, group_by, rollup, having, windows } =
+            select;
+        let node = from.as_ref().map_or(Ok(Node::one_row()), |from| self.tables(from))?;
+        let mut node = self.where_clause(node, filter.as_ref())?;
+        let mut locks = self.locks(tail.locks)?;
+        if *rollup {
+            self.block().scope.pad();
+        }
+        self.declare_windows(windows)?;
+        self.items(items)?;
+        self.group_by(group_by)?;
+        self.block().clause = Clause::Having;
+        let having = having.as_ref().map(|having| self.condition(having)).transpose()?;
+        let having = having.map(|having| terms(&having, "and")).unwrap_or_default();
+        let grouped = !group_by.is_empty() || !self.block().aggregates.is_empty();
+        let order_by = self.order_by(tail.order_by)?;
+        if !grouped && !self.block().aggregates.is_empty() {
+            let message = "ORDER BY contains aggregate function and applies to the result of a non-aggregated query";
+            return Err(SqlError::new(ErrorCode::AggregateOrderNonAggQuery, message));
+        }
+        let mut outputs =
+            Outputs { items: std::mem::take(&mut self.block().items), having, order_by };
+
+        // Locking after LIMIT locks fewer rows, but needs each output row to be a row of the tables.
+        if grouped
+            || *distinct
+            || !self.block().windows.is_empty()
+            || locks.iter().any(|lock| lock.wait == LockWait::SkipLocked)
+        {
+            node = locks.drain(..).fold(node, |node, lock| node.then(Op::Lock(lock)));
+        }
+        if grouped {
+            node = self.group(node, *rollup, &mut outputs)?;
+        }
+        if let Some((_, argument)) = self.block().groupings.first().filter(|_| !rollup) {
+            let message = format!(
+                "Invalid use of group function GROUPING({})",
+                argument.display(&|_| "..".to_owned())
+            );
+            return Err(SqlError::new(ErrorCode::InvalidGroupFuncUse, message));
+        }
+        node = self.filter(node, std::mem::take(&mut outputs.having));
+        node = self.compute_windows(node);
+        if *distinct {
+            node = self.distinct(node, &mut outputs)?;
+        }
+        node = self.attach_subqueries(node, outputs.exprs());
+        node = self.sort(node, &mut outputs);
+        node = self.limit(node, tail.limit)?;
+        node = locks.into_iter().fold(node, |node, lock| node.then(Op::Lock(lock)));
+        super::check_depth(&node)?;
+        Ok(self.project(node, outputs.items))
+    }
+
+    pub(super) fn where_clause(&mut self, node: Node, filter: Option<&ast::Expr>) -> Result<Node> {
+        let Some(filter) = filter else { return Ok(node) };
+        self.block().clause = Clause::Where;
+        let conditions = terms(&self.condition(filter)?, "and");
+        Ok(self.filter(node, conditions))
+    }
+
+    fn items(&mut self, items: &[SelectItem]) -> Result<()> {
+        self.block().clause = Clause::Items;
+        for item in items {
+            match item {
+                SelectItem::Wildcard(table) => self.wildcard(table.as_ref())?,
+                SelectItem::Expr { expr, name, aliased: _ } => {
+                    let bound = self.expr(expr)?;
+                    let block = self.block();
+                    let slot = bound.as_column().filter(|_| matches!(expr, ast::Expr::Column(_)));
+                    block.items.push(match slot.and_then(|id| block.scope.slot_of(id)) {
+                        Some(slot) => block.scope.item(slot, name.clone()),
+                        None => Item::computed(bound, name.clone()),
+                    });
+                }
+            }
+            if self.block().items.len() > MAX_RESULT_COLUMNS {
+                let message = format!("Too many columns (the limit is {MAX_RESULT_COLUMNS})");
+                return Err(SqlError::new(ErrorCode::TooManyFields, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn wildcard(&mut self, table: Option<&ast::TableName>) -> Result<()> {
+        let block = self.block();
+        let slots = table.map_or_else(
+            || block.scope.visible.clone(),
+            |table| block.scope.columns_of(table).collect(),
+        );
+        if slots.is_empty() {
+            return Err(match table {
+                Some(table) => {
+                    SqlError::new(ErrorCode::BadTable, format!("Unknown table '{}'", table.name))
+                }
+                None => SqlError::new(ErrorCode::NoTablesUsed, "No tables used"),
+            });
+        }
+        block.items.extend(
+            slots.into_iter().map(|slot| block.scope.item(slot, block.scope.name(slot).to_owned())),
+        );
+        Ok(())
+    }
+
+    /// The select item that a bare integer names by position.
+    pub(super) fn ordinal(&mut self, expr: &ast::Expr) -> Result<Option<Expr>> {
+        let ast::Expr::Literal(Literal::Value(value)) = expr else { return Ok(None) };
+        let Some(ordinal) = value.as_u64() else { return Ok(None) };
+        let block = self.block();
+        let item = usize::try_from(ordinal)
+            .ok()
+            .and_then(|ordinal| block.items.get(ordinal.checked_sub(1)?));
+        item.map(|item| Some(item.expr.clone()))
+            .ok_or_else(|| unknown_column(&ordinal, block.clause))
+    }
+
+    /// Unlike anywhere else, a bare name here means a select item before it means a column.
+    pub(super) fn order_by(&mut self, order_by: &[ast::OrderItem]) -> Result<Vec<SortKey>> {
+        self.block().clause = Clause::OrderBy;
+        let key = |item: &ast::OrderItem| {
+            let named = match &item.expr {
+                ast::Expr::Column(name) => self.block().item_named(name)?,
+                other => self.ordinal(other)?,
+            };
+            Ok(SortKey {
+                expr: named.map_or_else(|| self.expr(&item.expr), Ok)?,
+                descending: item.descending,
+            })
+        };
+        order_by.iter().map(key).collect()
+    }
+
+    /// A key such as RAND() is computed once, so that the select item shows what was sorted.
+    fn sort(&mut self, mut node: Node, outputs: &mut Outputs) -> Node {
+        let mut computed = Vec::new();
+        for key in outputs.order_by.iter_mut().filter(|key| !key.expr.is_deterministic()) {
+            let (id, expr) = self.columns.name(key.expr.clone());
+            key.expr = Expr::column(id, expr.ty().clone());
+            outputs
+                .items
+                .iter_mut()
+                .filter(|item| item.expr == expr)
+                .take(1)
+                .for_each(|item| item.expr = key.expr.clone());
+            computed.push((id, expr));
+        }
+        if !computed.is_empty() {
+            computed.extend(node.output().into_iter().map(|id| self.columns.pass(id)));
+            node = node.then(Op::Project(computed));
+        }
+        if outputs.order_by.is_empty() {
+            node
+        } else {
+            node.then(Op::Sort(std::mem::take(&mut outputs.order_by)))
+        }
+    }
+
+    /// A column that is passed on keeps its id, unless it is an outer query's.
+    pub(super) fn project(&mut self, node: Node, items: Vec<Item>) -> Relation {
+        let mut available = node.output_set();
+        let (mut exprs, mut fields) =
+            (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
+        for Item { expr, column } in items {
+            let data_type = expr.ty().clone();
+            let id = expr
+                .as_column()
+                .filter(|id| available.remove(id))
+                .unwrap_or_else(|| self.columns.add(data_type.clone()));
+            fields.push(Field { id, column: ResultColumn { data_type, ..column } });
+            exprs.push((id, expr));
+        }
+        Relation { node: node.then(Op::Project(exprs)), fields }
+    }
+
+    fn locks(&mut self, locks: &[ast::Lock]) -> Result<Vec<SelectLock>> {
+        let tables = &self.block().scope.tables;
+        let mut bound = Vec::new();
+        for ast::Lock { exclusive, of, wait } in locks {
+            if let Some(name) =
+                of.iter().find(|name| !tables.iter().any(|table| table.is_called(name)))
+            {
+                return Err(SqlError::new(
+                    ErrorCode::UnresolvedTableLock,
+                    format!("Unresolved table name `{}` in locking clause.", name.name),
+                ));
+            }
+            let mut lock = SelectLock { tables: Vec::new(), exclusive: *exclusive, wait: *wait };
+            for table in tables
+                .iter()
+                .filter(|table| of.is_empty() || of.iter().any(|name| table.is_called(name)))
+            {
+                match &table.columns {
+                    TableColumns::Stored { table, first } => {
+                        let key = table
+                            .primary_key
+                            .parts
+                            .iter()
+                            .map(|part| first + part.column)
+                            .collect();
+                        lock.tables.push(LockedTable { table: table.clone(), key });
+                    }
+                    TableColumns::Derived { database: Some(_), .. } => {
+                        return Err(SqlError::unsupported("locking the rows of a view"));
+                    }
+                    // As in MySQL, a derived table is locked only by a clause of its own.
+                    TableColumns::Derived { database: None, .. } => {}
+                }
+            }
+            bound.extend((!lock.tables.is_empty()).then_some(lock));
+        }
+        Ok(bound)
+    }
+}

@@ -1,0 +1,172 @@
+//! Subqueries in expressions. Each becomes a join that adds the columns which stand for it.
+
+use copra_compute::operators::JoinKind;
+use copra_compute::{DataType, Expr, Result};
+
+use super::expr::compare_rows;
+use super::{Binder, Clause, MAX_PLAN_DEPTH, too_complex};
+use crate::parser::ast;
+use crate::planner::logical::{ColumnId, ColumnSet, Join, Node, Op, columns_of, uses_any};
+use crate::planner::properties::has_exactly_one_row;
+
+/// A subquery that is bound, but not yet joined to the rows of its block.
+pub(super) struct Subquery {
+    pub node: Node,
+    pub join: Join,
+    /// The columns that stand for it in expressions.
+    pub outputs: Vec<ColumnId>,
+}
+
+impl Subquery {
+    pub fn used_columns(&self) -> ColumnSet {
+        let mut used = self.node.used_columns();
+        used.extend(columns_of(&self.join.membership));
+        used
+    }
+
+    pub fn attach_to(self, outer: Node) -> Node {
+        let correlated = self.node.uses_any(&outer.output_set());
+        outer.join(self.node, Join { correlated, ..self.join })
+    }
+
+    /// Makes the join do the filtering, if `condition` is just this subquery's mark or its negation.
+    fn absorb(&mut self, condition: &Expr) -> bool {
+        let (kind, mark) = match condition.as_call() {
+            Some(("not", [mark])) => (JoinKind::Anti, mark),
+            _ => (JoinKind::Semi, condition),
+        };
+        if self.join.mark.is_none() || self.join.mark != mark.as_column() {
+            return false;
+        }
+        (self.join.kind, self.join.mark) = (kind, None);
+        true
+    }
+}
+
+impl Binder<'_> {
+    /// The columns of a subquery that yields at most one row.
+    pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Vec<Expr>> {
+        let relation = self.query(query)?;
+        // New ids, because a field may be a column of the outer query, which an empty result must not null.
+        let items: Vec<_> = relation
+            .fields
+            .iter()
+            .map(|field| (self.columns.add(field.column.data_type.clone()), field.expr()))
+            .collect();
+        let outputs: Vec<ColumnId> = items.iter().map(|item| item.0).collect();
+        let values = outputs.iter().map(|id| self.columns.reference(*id)).collect();
+        self.add_subquery(Subquery {
+            node: relation.node.then(Op::Project(items)),
+            join: Join::new(JoinKind::Scalar, Vec::new()),
+            outputs,
+        })?;
+        Ok(values)
+    }
+
+    pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
+        let relation = self.query(query)?;
+        self.marked_subquery(relation.node, None)
+    }
+
+    pub(super) fn any(
+        &mut self,
+        op: ast::Comparison,
+        value: &ast::Expr,
+        query: &ast::Query,
+    ) -> Result<Expr> {
+        let values = self.row(value)?;
+        if values.len() > 1 && op != ast::Comparison::Equal {
+            return Err(super::expr::operand_columns(1));
+        }
+        let relation = self.query(query)?;
+        let membership =
+            compare_rows(op, values, relation.fields.iter().map(|field| field.expr()).collect())?;
+        self.marked_subquery(relation.node, Some(membership))
+    }
+
+    fn marked_subquery(&mut self, node: Node, membership: Option<Expr>) -> Result<Expr> {
+        let ty = DataType::boolean()
+            .with_nullable(membership.as_ref().is_some_and(|test| test.ty().nullable));
+        let mark = self.columns.add(ty.clone());
+        let join = Join { membership, mark: Some(mark), ..Join::new(JoinKind::Mark, Vec::new()) };
+        self.add_subquery(Subquery { node, join, outputs: vec![mark] })?;
+        Ok(Expr::column(mark, ty))
+    }
+
+    fn add_subquery(&mut self, subquery: Subquery) -> Result<()> {
+        super::check_depth(&subquery.node)?;
+        self.block().subqueries.push(subquery);
+        if self.block().subqueries.len() > MAX_PLAN_DEPTH {
+            return Err(too_complex("joins and subqueries", MAX_PLAN_DEPTH));
+        }
+        Ok(())
+    }
+
+    /// Removes the subqueries that produce `needed`, and those that they use in turn.
+    pub(super) fn take_subqueries(&mut self, mut needed: ColumnSet) -> Vec<Subquery> {
+        let (mut taken, mut kept) = (Vec::new(), Vec::new());
+        while let Some(subquery) = self.block().subqueries.pop() {
+            if subquery.outputs.iter().any(|id| needed.contains(id)) {
+                needed.extend(subquery.used_columns());
+                taken.push(subquery);
+            } else {
+                kept.push(subquery);
+            }
+        }
+        taken.reverse();
+        kept.reverse();
+        self.block().subqueries = kept;
+        taken
+    }
+
+    /// Joins to `node` the subqueries that `exprs` use.
+    pub(super) fn attach_subqueries<'e>(
+        &mut self,
+        node: Node,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> Node {
+        if self.block().subqueries.is_empty() {
+            return node;
+        }
+        self.take_subqueries(columns_of(exprs))
+            .into_iter()
+            .fold(node, |node, subquery| subquery.attach_to(node))
+    }
+
+    /// Filters `node`: first by the conditions without a subquery, so that fewer rows reach the others.
+    pub(super) fn filter(&mut self, node: Node, conditions: Vec<Expr>) -> Node {
+        if self.block().subqueries.is_empty() {
+            return node.filter(conditions);
+        }
+        let pending: ColumnSet = self
+            .block()
+            .subqueries
+            .iter()
+            .flat_map(|subquery| &subquery.outputs)
+            .copied()
+            .collect();
+        let (dependent, plain): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| uses_any(condition, &pending));
+        // HAVING can share a subquery with the select items, which then need its mark.
+        let may_absorb = matches!(self.block().clause, Clause::From | Clause::Where);
+        dependent.into_iter().fold(node.filter(plain), |mut node, condition| {
+            let mut absorbed = false;
+            for mut subquery in self.take_subqueries(columns_of([&condition])) {
+                absorbed |= may_absorb && subquery.absorb(&condition);
+                node = as_constant_row(subquery, &node).attach_to(node);
+            }
+            if absorbed { node } else { node.filter(vec![condition]) }
+        })
+    }
+}
+
+/// Turns an uncorrelated scalar subquery of a condition into a table of exactly one row, so that
+/// the condition becomes an ordinary join condition and can use an index.
+fn as_constant_row(subquery: Subquery, outer: &Node) -> Subquery {
+    if subquery.join.kind != JoinKind::Scalar || subquery.node.uses_any(&outer.output_set()) {
+        return subquery;
+    }
+    let Subquery { node, join, outputs } = subquery;
+    let node = if has_exactly_one_row(&node) { node } else { Node::one_row().join(node, join) };
+    Subquery { node, join: Join::new(JoinKind::Inner, Vec::new()), outputs }
+}

@@ -1,0 +1,160 @@
+//! From a syntax tree to a physical plan.
+//!
+//! `binder` resolves names and builds a `logical` plan. `rules` rewrite that. `physical` chooses
+//! key `ranges`, join methods and what the cop tasks do, guided by `estimate`, and yields a
+//! [`plan::Plan`]. A plan is made for one execution: parameters, variables and the state of the
+//! transaction are built into it.
+
+mod binder;
+mod context;
+mod estimate;
+mod explain;
+mod logical;
+mod physical;
+pub mod plan;
+mod point;
+mod properties;
+mod ranges;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use copra_compute::{Expr, Result, SqlError};
+
+use self::binder::{Binder, Write};
+pub use self::context::{Context, Relation, Settings};
+pub use self::explain::{Execution, explain};
+use self::logical::{ColumnId, Columns, Node, Op};
+use self::plan::{InsertRows, Operator, Plan};
+pub use self::ranges::lookup_ranges;
+use crate::catalog::Table;
+use crate::parser::{Statement, ast};
+use crate::session::ResultColumn;
+
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub plan: Plan,
+    /// Empty for INSERT, UPDATE and DELETE.
+    pub columns: Vec<ResultColumn>,
+    /// How many numbers the statement and its logical operators took. EXPLAIN goes on from there.
+    numbered: usize,
+}
+
+/// Plans a query, INSERT, UPDATE or DELETE that a client sent.
+pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
+    let mut binder = Binder::new(context);
+    let Statement::Query(query) = statement else {
+        let write = bind_write(statement, &mut binder)?;
+        return plan_write(write, binder.columns, context);
+    };
+    let mut relation = binder.query(query)?;
+    if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
+        relation.node = relation.node.then(Op::Limit { offset: 0, count });
+    }
+    plan_relation(relation, binder.columns, context)
+}
+
+/// Plans a query that is part of another statement.
+pub fn plan_query(query: &ast::Query, context: &dyn Context) -> Result<Planned> {
+    let mut binder = Binder::new(context);
+    plan_relation(binder.query(query)?, binder.columns, context)
+}
+
+/// Plans a query whose one row holds the values of `exprs`.
+pub fn plan_exprs(exprs: &[ast::Expr], context: &dyn Context) -> Result<Planned> {
+    let mut binder = Binder::new(context);
+    plan_relation(binder.row_of(exprs)?, binder.columns, context)
+}
+
+/// Checks a statement that is being prepared, and returns its result columns.
+pub fn describe(statement: &Statement, context: &dyn Context) -> Result<Vec<ResultColumn>> {
+    match statement {
+        Statement::Query(query) => describe_query(query, context),
+        write => bind_write(write, &mut Binder::new(context)).map(|_| Vec::new()),
+    }
+}
+
+pub fn describe_query(query: &ast::Query, context: &dyn Context) -> Result<Vec<ResultColumn>> {
+    Ok(Binder::new(context).query(query)?.fields.into_iter().map(|field| field.column).collect())
+}
+
+/// Binds an expression that has no column and no subquery.
+pub fn bind_constant(expr: &ast::Expr, context: &dyn Context) -> Result<Expr> {
+    Binder::new(context).standalone_expr(expr, None)
+}
+
+/// Binds an expression over a row of all of `table`'s columns.
+pub fn bind_table_expr(expr: &ast::Expr, table: &Table, context: &dyn Context) -> Result<Expr> {
+    Binder::new(context).standalone_expr(expr, Some(&Arc::new(table.clone())))
+}
+
+fn bind_write(statement: &Statement, binder: &mut Binder) -> Result<Write> {
+    match statement {
+        Statement::Insert(insert) => binder.insert(insert),
+        Statement::Update(update) => binder.update(update),
+        Statement::Delete(delete) => binder.delete(delete),
+        Statement::Query(_) | Statement::Command(_) => {
+            Err(SqlError::unsupported("a plan for this statement"))
+        }
+    }
+}
+
+fn plan_relation(
+    relation: binder::Relation,
+    mut columns: Columns,
+    context: &dyn Context,
+) -> Result<Planned> {
+    let (output, result): (Vec<_>, _) =
+        relation.fields.into_iter().map(|field| (field.id, field.column)).unzip();
+    let (plan, operators) = optimize(relation.node, &output, &mut columns, context)?;
+    Ok(finish(plan, result, operators))
+}
+
+fn plan_write(write: Write, mut columns: Columns, context: &dyn Context) -> Result<Planned> {
+    let input = write
+        .input
+        .map(|(node, output)| optimize(node, &output, &mut columns, context))
+        .transpose()?;
+    let (input, operators) = input.unzip();
+    let rows = match &write.operator {
+        Operator::Insert(insert) => match &insert.rows {
+            InsertRows::Literals(values) => Some(values.len() / insert.columns.len()),
+            InsertRows::Exprs(rows) => Some(rows.len()),
+            InsertRows::Input => None,
+        },
+        _ => None,
+    };
+    let rows = rows
+        .map(|rows| rows as f64)
+        .or(input.as_ref().map(|input| input.estimated_rows))
+        .unwrap_or_default();
+    let plan = Plan::new(write.operator, input.into_iter().collect(), Vec::new(), rows);
+    Ok(finish(plan, Vec::new(), operators.unwrap_or(0)))
+}
+
+/// Returns the plan, and how many logical operators the binder made.
+fn optimize(
+    node: Node,
+    output: &[ColumnId],
+    columns: &mut Columns,
+    context: &dyn Context,
+) -> Result<(Plan, usize)> {
+    binder::check_depth(&node)?;
+    let mut operators = 0;
+    node.walk(&mut |_| operators += 1);
+    if let Some(plan) = point::plan(&node, output, context.eval()) {
+        return Ok((plan, operators));
+    }
+    let node = rules::optimize(
+        node,
+        &mut rules::Rewriter { columns, eval: context.eval(), required: output },
+    )?;
+    Ok((physical::Builder::new(context, columns, &node).plan(node, output)?, operators))
+}
+
+fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {
+    plan.assign_ids(&mut 0);
+    Planned { plan, columns, numbered: 1 + logical_operators }
+}
