@@ -5,6 +5,8 @@ mod collation;
 mod context;
 mod convert;
 mod error;
+mod expr;
+mod functions;
 pub mod json;
 mod types;
 
@@ -12,6 +14,7 @@ pub use collation::{Collation, LikePattern};
 pub use context::{EvalContext, SqlMode};
 pub use convert::{Located, Target, assign, cast, locate};
 pub use error::{ErrorCode, Level, Result, SqlError, Warning, Warnings};
+pub use expr::{Call, Expr, ExprKind};
 pub use types::{
     Cell, Coercibility, ColumnBuilder, ColumnView, DataType, DateTime, Decimal, PhysicalType,
     Rounding, TimeZone, TypeKind, Value, batch_of, schema_of, temporal, write_double,

@@ -10,6 +10,7 @@ mod locate;
 pub(crate) mod number;
 pub(crate) mod time;
 
+pub(crate) use assign::bytes_as_number;
 pub use assign::{Target, assign};
 pub use cast::cast;
 pub(crate) use cast::{parse_json_argument, to_json};

@@ -9,6 +9,7 @@ mod text;
 mod time_zone;
 mod value;
 
+pub(crate) use column::primitive_array;
 pub use column::{ColumnBuilder, ColumnView, batch_of, schema_of};
 pub use data_type::{Coercibility, DataType, PhysicalType, TypeKind};
 pub use decimal::{Decimal, Rounding};

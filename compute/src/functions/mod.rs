@@ -1,0 +1,50 @@
+//! Every operator and function, each declared once: its name, arity, parameters, type rule, body and maybe a kernel.
+
+mod arithmetic;
+pub mod casts;
+pub mod compare;
+pub mod control;
+mod definition;
+mod pattern;
+mod rounding;
+
+use std::sync::LazyLock;
+
+pub use definition::{Args, Binding, Body, Definition, MAX_RESULT_BYTES};
+use definition::{MANY, Param, lazy, returns, rewrite, strict, total};
+use hashbrown::HashMap;
+
+static FAMILIES: &[&[Definition]] = &[
+    arithmetic::FUNCTIONS,
+    compare::FUNCTIONS,
+    control::FUNCTIONS,
+    pattern::FUNCTIONS,
+    rounding::FUNCTIONS,
+];
+
+/// Functions that only constructors insert.
+static INTERNAL: &[&Definition] = &[
+    &casts::CAST,
+    &casts::COLLATE,
+    &casts::SHOWN,
+    &casts::TO_JSON,
+    &compare::POSITION,
+    &compare::BETWEEN,
+    &compare::NULL_IF,
+    &control::CHOOSE,
+    &rounding::FLOOR_DIV,
+];
+
+static BY_NAME: LazyLock<HashMap<&'static str, &'static Definition>> = LazyLock::new(|| {
+    let functions = FAMILIES.iter().copied().flatten().chain(INTERNAL.iter().copied());
+    functions
+        .flat_map(|function| {
+            function.aliases.iter().chain([&function.name]).map(move |name| (*name, function))
+        })
+        .collect()
+});
+
+/// Names are matched without regard to case.
+pub fn find(name: &str) -> Option<&'static Definition> {
+    BY_NAME.get(name).or_else(|| BY_NAME.get(name.to_ascii_lowercase().as_str())).copied()
+}
