@@ -1,0 +1,188 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use copra_compute::operators::{
+    AggregateCall, AggregateFunction, AggregateMode, Aggregation, CopPlan, CopScan, CopStep,
+};
+use copra_compute::{DataType, EvalContext, Expr};
+use copra_proto::coprocessor::{Page, PageStream, Task, TaskError};
+use copra_proto::env::{Env, Job, Platform, Pool};
+use copra_proto::ids::Timestamp;
+use copra_proto::kv::Reason;
+use copra_proto::metadata::KeyRange;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+
+use crate::storage::tests::{Fixture, int_column, key};
+
+const ROWS: i64 = 2000;
+
+/// Runs each job at once, and counts them.
+#[derive(Default)]
+struct Eager {
+    jobs: AtomicUsize,
+}
+
+impl Platform for Eager {
+    fn wall_ms(&self) -> u64 {
+        0
+    }
+
+    fn random(&self) -> u64 {
+        0
+    }
+
+    fn spawn(&self, _: BoxFuture<'static, ()>) {
+        unreachable!("the coprocessor is driven by its reader");
+    }
+
+    fn run(&self, _: Pool, job: Job) {
+        self.jobs.fetch_add(1, Ordering::Relaxed);
+        job();
+    }
+
+    fn cores(&self) -> usize {
+        2
+    }
+}
+
+struct Harness {
+    fixture: Fixture,
+    platform: Arc<Eager>,
+}
+
+impl Harness {
+    /// Rows `(id, 1)` in a run, under `(id, 2)` in the row store for every tenth id below 500.
+    fn new() -> Self {
+        let fixture = Fixture::new();
+        fixture.put(10, 0..ROWS as u64, 1);
+        fixture.flush();
+        fixture.put(20, (0..500).step_by(10), 2);
+        Self { fixture, platform: Arc::default() }
+    }
+
+    fn start(&self, range: KeyRange, reverse: bool, steps: Vec<CopStep>) -> PageStream {
+        let scan = CopScan { columns: vec![int_column(1), int_column(2)], with_key: false };
+        let plan =
+            CopPlan { scan, steps, context: EvalContext::default() }.encode().unwrap().into();
+        let task =
+            Task { ts: Timestamp(20), ranges: vec![range], reverse, plan, ..Task::default() };
+        super::run(Env::new(self.platform.clone()), self.fixture.store.view(), task)
+    }
+
+    fn pages(&self, range: KeyRange, reverse: bool, steps: Vec<CopStep>) -> Vec<Page> {
+        let pages = self.start(range, reverse, steps).map(Result::unwrap).collect::<Vec<_>>();
+        let pages = pages.now_or_never().unwrap();
+        let last = pages.iter().position(|page| page.resume.is_none());
+        assert_eq!(last, Some(pages.len() - 1));
+        pages
+    }
+
+    fn jobs(&self) -> usize {
+        self.platform.jobs.load(Ordering::Relaxed)
+    }
+}
+
+fn first_column(pages: &[Page]) -> Vec<i64> {
+    let batches = pages.iter().flat_map(|page| &page.batches);
+    batches
+        .flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values().to_vec())
+        .collect()
+}
+
+fn rows_scanned(pages: &[Page]) -> u64 {
+    pages.iter().map(|page| page.operators[0].rows).sum()
+}
+
+fn compare(column: usize, operator: &str, value: i64) -> Expr {
+    Expr::call(operator, vec![Expr::column(column, DataType::bigint()), Expr::literal(value)])
+        .unwrap()
+}
+
+#[test]
+fn a_task_can_resume_after_any_page_in_either_direction() {
+    let harness = Harness::new();
+    for reverse in [false, true] {
+        let mut expected: Vec<_> = (0..ROWS).collect();
+        if reverse {
+            expected.reverse();
+        }
+        let pages = harness.pages(KeyRange::all(), reverse, Vec::new());
+        assert!(pages.len() > 3);
+        assert_eq!(first_column(&pages), expected);
+        for done in 1..pages.len() {
+            let resume = pages[done - 1].resume.clone().unwrap();
+            let rest = if reverse { KeyRange::new("", resume) } else { KeyRange::new(resume, "") };
+            let rest = harness.pages(rest, reverse, Vec::new());
+            assert_eq!([first_column(&pages[..done]), first_column(&rest)].concat(), expected);
+        }
+    }
+}
+
+#[test]
+fn partial_counts_and_operator_statistics_add_up() {
+    let count = AggregateCall::new(AggregateFunction::Count, Vec::new(), false).unwrap();
+    let count =
+        Aggregation { group_by: Vec::new(), calls: vec![count], mode: AggregateMode::Partial };
+    let steps = vec![CopStep::Selection(compare(1, "ne", 1)), CopStep::Aggregation(count)];
+    let pages = Harness::new().pages(KeyRange::all(), false, steps);
+    assert_eq!(first_column(&pages).iter().sum::<i64>(), 50);
+    assert_eq!(rows_scanned(&pages), ROWS as u64);
+    assert_eq!(pages.iter().map(|page| page.operators[1].rows).sum::<u64>(), 50);
+}
+
+#[test]
+fn a_limit_ends_the_task_early() {
+    let harness = Harness::new();
+    let pages = harness.pages(KeyRange::all(), true, vec![CopStep::Limit(2)]);
+    assert_eq!(first_column(&pages), [ROWS - 1, ROWS - 2]);
+    assert!(rows_scanned(&pages) <= 32);
+
+    let steps = vec![CopStep::Selection(compare(1, "ne", 1)), CopStep::Limit(20)];
+    let pages = harness.pages(KeyRange::all(), false, steps);
+    assert!(first_column(&pages).into_iter().take(20).eq((0..200).step_by(10)));
+    assert!(rows_scanned(&pages) < 1000);
+}
+
+#[test]
+fn work_stays_a_few_morsels_ahead_of_the_reader() {
+    let harness = Harness::new();
+    let mut pages = harness.start(KeyRange::all(), false, Vec::new());
+    assert!(pages.next().now_or_never().unwrap().unwrap().unwrap().resume.is_some());
+    drop(pages);
+    assert!((2..=4).contains(&harness.jobs()));
+}
+
+#[test]
+fn a_short_or_empty_range_needs_no_other_thread() {
+    let harness = Harness::new();
+    let pages = harness.pages(KeyRange::new(key(1, 1000), key(1, 1020)), false, Vec::new());
+    assert!(first_column(&pages).into_iter().eq(1000..1020));
+    let pages = harness.pages(KeyRange::new(key(2, 0), ""), false, Vec::new());
+    assert_eq!((pages.len(), first_column(&pages)), (1, Vec::new()));
+    assert_eq!(harness.jobs(), 0);
+}
+
+#[test]
+fn an_error_is_the_last_item() {
+    let mut harness = Harness::new();
+    let last = |pages: PageStream| pages.collect::<Vec<_>>().now_or_never().unwrap().pop().unwrap();
+
+    let overflow = vec![CopStep::Projection(vec![compare(0, "plus", i64::MAX - 1000)])];
+    let error = last(harness.start(KeyRange::all(), false, overflow)).unwrap_err();
+    assert!(matches!(&error, TaskError::Sql(condition) if condition.code == 1690), "{error:?}");
+
+    let task = Task { plan: "not a plan".into(), ..Task::default() };
+    let pages = super::run(Env::new(harness.platform.clone()), harness.fixture.store.view(), task);
+    assert!(matches!(last(pages), Err(TaskError::Sql(_))));
+
+    harness.fixture = harness.fixture.restart();
+    let run = &harness.fixture.store.runs()[0];
+    for offset in 0..1000 {
+        harness.fixture.files.flip_bit(run.file(), offset).unwrap();
+    }
+    let error = last(harness.start(KeyRange::all(), false, Vec::new())).unwrap_err();
+    assert!(matches!(error, TaskError::Refused(Reason::Failed(_))), "{error:?}");
+}

@@ -1,0 +1,140 @@
+//! Runs the same work on Copra and its peers, one after another, checks that their answers agree,
+//! and prints medians and ratios. `docs/performance.md` describes the method.
+
+mod duckdb;
+mod job;
+mod report;
+mod server;
+mod session;
+mod sysbench;
+mod tpch;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use report::Column;
+use server::Server;
+
+#[derive(Parser)]
+#[command(name = "cargo bench --bench compare --")]
+struct Options {
+    /// What to run
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "job")]
+    suites: Vec<Suite>,
+    /// Where to run it; ratios are against the peers among these
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "mysql,serve")]
+    systems: Vec<System>,
+    /// Times that each statement is measured
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Rows of the job's table
+    #[arg(long, default_value_t = 1_998_985, value_parser = clap::value_parser!(u32).range(1000..=100_000_000))]
+    rows: u32,
+    /// TPC-H's scale factor; the published answers are for 1
+    #[arg(long, default_value_t = 1.0)]
+    scale_factor: f64,
+    /// The TPC-H queries to run [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
+    queries: Vec<i32>,
+    /// Rows of each of sysbench's four tables
+    #[arg(long, default_value_t = 100_000)]
+    sysbench_rows: u32,
+    /// Length of each sysbench workload
+    #[arg(long, default_value_t = 10)]
+    sysbench_seconds: u32,
+    /// Connections that sysbench uses
+    #[arg(long, default_value_t = 16)]
+    sysbench_threads: u32,
+    /// A statement fails after this many seconds
+    #[arg(long, default_value_t = 300)]
+    timeout_seconds: u64,
+    /// MySQL 8.4's server
+    #[arg(long, env = "MYSQLD", default_value = "mysqld")]
+    mysqld: PathBuf,
+    /// A Python that has the `duckdb` package
+    #[arg(long, env = "PYTHON", default_value = "python3")]
+    python: PathBuf,
+    /// The build of Copra to measure
+    #[arg(long, env = "COPRA_BIN", default_value = env!("CARGO_BIN_EXE_copra"))]
+    copra: PathBuf,
+    /// Where the servers keep their data; it should be on a real disk
+    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
+    data_dir: PathBuf,
+    /// Cargo passes this to every benchmark.
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Suite {
+    /// Load, page through and update a table of loans
+    Job,
+    Tpch,
+    /// Needs `sysbench` on the path
+    Sysbench,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum System {
+    Mysql,
+    /// For TPC-H only
+    Duckdb,
+    /// `copra serve`
+    Serve,
+    /// `copra playground` with three KV nodes
+    Cluster,
+}
+
+impl System {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Mysql => "MySQL",
+            Self::Duckdb => "DuckDB",
+            Self::Serve => "serve",
+            Self::Cluster => "cluster",
+        }
+    }
+
+    fn is_peer(self) -> bool {
+        matches!(self, Self::Mysql | Self::Duckdb)
+    }
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let mut sound = true;
+    for &suite in &options.suites {
+        let systems = options.systems.iter().copied();
+        let systems = systems.filter(|system| *system != System::Duckdb || suite == Suite::Tpch);
+        let measure = |system| {
+            let mut column = Column::new(system);
+            if let Err(error) = run(suite, &mut column, &options) {
+                column.record("The suite", Err(error));
+            }
+            column
+        };
+        sound &= report::print(&systems.map(measure).collect::<Vec<_>>());
+    }
+    if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Each suite gets a new server, which runs alone.
+fn run(suite: Suite, column: &mut Column, options: &Options) -> Result<()> {
+    std::fs::create_dir_all(&options.data_dir)?;
+    let server = match column.system {
+        System::Duckdb => return tpch::run_on_duckdb(column, options),
+        System::Mysql => Server::mysql(options)?,
+        System::Serve => Server::copra(&["serve"], options)?,
+        System::Cluster => Server::copra(&["playground", "--kv-nodes", "3"], options)?,
+    };
+    let outcome = match suite {
+        Suite::Job => job::run(&server, column, options),
+        Suite::Tpch => tpch::run(&server, column, options),
+        Suite::Sysbench => sysbench::run(&server, column, options),
+    };
+    column.record_usage(server.usage());
+    outcome
+}
