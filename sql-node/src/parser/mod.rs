@@ -25,6 +25,8 @@ use crate::session::{Command, parse_command};
 
 /// The height of the tallest syntax tree. Chains of AND, OR and UNION, and IN lists, add one.
 pub const MAX_DEPTH: usize = 500;
+/// The stack that a thread needs to parse, plan and run the tallest statement, even unoptimised.
+pub const STACK_BYTES: usize = 64 << 20;
 /// What one level of subquery, or of parentheses around tables, counts towards [`MAX_DEPTH`].
 const QUERY_DEPTH: usize = 5;
 /// The tables of one FROM clause.
