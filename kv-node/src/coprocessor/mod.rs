@@ -5,6 +5,7 @@
 //! says where a new task would go on. Only a few morsels run ahead of the reader, and those that
 //! have not started when it drops the stream never do.
 
+mod bounds;
 mod morsel;
 #[cfg(test)]
 mod tests;

@@ -6,12 +6,13 @@ use copra_proto::coprocessor::{Condition, OperatorStats, Page, TaskError};
 use copra_proto::kv::Reason;
 use tokio::time::Instant;
 
-use crate::storage::{Morsel, ScanColumn, StorageError};
+use crate::storage::{IntegerBounds, Morsel, ScanColumn, StorageError};
 
 /// A decoded plan.
 pub(super) struct Program {
     plan: CopPlan,
     columns: Vec<ScanColumn>,
+    bounds: Vec<IntegerBounds>,
 }
 
 impl Program {
@@ -19,7 +20,7 @@ impl Program {
         let plan = CopPlan::decode(bytes).map_err(sql_error)?;
         let values = plan.scan.columns.iter().cloned().map(ScanColumn::Value);
         let columns = values.chain(plan.scan.with_key.then_some(ScanColumn::Key)).collect();
-        Ok(Self { plan, columns })
+        Ok(Self { bounds: super::bounds::implied_by(&plan), plan, columns })
     }
 
     pub fn limit(&self) -> Option<u64> {
@@ -30,7 +31,7 @@ impl Program {
     pub fn run(&self, morsel: &Morsel) -> Result<Page, TaskError> {
         let mut pipeline = Pipeline::new(&self.plan).map_err(sql_error)?;
         let mut scan = OperatorStats::default();
-        let mut batches = morsel.batches(&self.columns);
+        let mut batches = morsel.batches(&self.columns, &self.bounds);
         while !pipeline.is_satisfied() {
             let started = Instant::now();
             let batch = batches.next().transpose().map_err(storage_error)?;

@@ -186,3 +186,24 @@ fn an_error_is_the_last_item() {
     let error = last(harness.start(KeyRange::all(), false, Vec::new())).unwrap_err();
     assert!(matches!(error, TaskError::Refused(Reason::Failed(_))), "{error:?}");
 }
+
+#[test]
+fn pages_are_skipped_by_their_extremes_but_still_hide_older_versions() {
+    let harness = Harness::new();
+    let select =
+        |condition| harness.pages(KeyRange::all(), false, vec![CopStep::Selection(condition)]);
+    let pages = select(compare(0, "ge", ROWS - 40));
+    assert!(first_column(&pages).into_iter().eq(ROWS - 40..ROWS));
+    assert!(rows_scanned(&pages) < 200);
+
+    harness.fixture.flush();
+    let pages = select(compare(1, "eq", 1));
+    assert_eq!(
+        (first_column(&pages).len() as i64, rows_scanned(&pages) as i64),
+        (ROWS - 50, ROWS - 50)
+    );
+
+    // 1999.5 > id, with the constant on the left and between two integers.
+    let sides = vec![Expr::number("1999.5").unwrap(), Expr::column(0, DataType::bigint())];
+    assert_eq!(first_column(&select(Expr::call("gt", sides).unwrap())).len() as i64, ROWS);
+}

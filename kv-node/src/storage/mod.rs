@@ -52,7 +52,7 @@ pub use node::Storage;
 pub use policy::Compaction;
 pub use rewrite::{Rewrite, RunChange};
 pub use run::RunEntry;
-pub use scan::{Morsel, ScanColumn, Scanner};
+pub use scan::{IntegerBounds, Morsel, ScanColumn, Scanner};
 pub use size::Size;
 pub use store::RegionStore;
 pub use transfer::{Export, Import};

@@ -3,16 +3,18 @@
 //! Both merge one window at a time into segments. A column scan passes a window of one segment on
 //! as slices of the cached arrays, and copies the others together.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, Scalar, UInt32Array};
 use arrow_select::take::take_arrays;
 use arrow_select::zip::zip;
 use bytes::Bytes;
-use copra_compute::codec::row::{ColumnSpec, RowsToColumns};
+use copra_compute::codec::row::{ColumnId, ColumnSpec, RowsToColumns};
 use copra_compute::{PhysicalType, batch_of};
 use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
+use smallvec::SmallVec;
 
 use super::cells::{Cells, Column, ColumnKey};
 use super::error::Result;
@@ -33,6 +35,22 @@ pub enum ScanColumn {
     /// The row's key, as `Binary`.
     Key,
     Value(ColumnSpec),
+}
+
+/// Says that the reader has no use for a row unless this column is within these bounds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IntegerBounds {
+    pub column: ColumnId,
+    pub physical: PhysicalType,
+    pub values: RangeInclusive<i128>,
+}
+
+impl IntegerBounds {
+    fn rule_out(&self, page: Page) -> bool {
+        let key = ColumnKey { id: self.column, physical: self.physical };
+        let stored = page.part.run().and_then(|run| run.extremes(page.index, key));
+        stored.is_some_and(|s| s.end() < self.values.start() || s.start() > self.values.end())
+    }
 }
 
 impl View {
@@ -116,7 +134,7 @@ impl Scanner {
         let Source { parts, reverse, .. } = &*self.source;
         let mut ranges = Vec::new();
         let mut bytes = 0;
-        let mut previous = smallvec::SmallVec::<[_; 4]>::new();
+        let mut previous = SmallVec::<[_; 4]>::new();
         while let Some(range) = self.ranges.pop() {
             let mut cut = None;
             for window in Windows::new(parts, &range, *reverse) {
@@ -175,10 +193,12 @@ impl Morsel {
         })
     }
 
-    /// The visible rows in the order of the scan. No batch is empty.
+    /// The visible rows in the order of the scan. No batch is empty. Rows outside `bounds` may be
+    /// left out.
     pub fn batches<'a>(
         &'a self,
         columns: &'a [ScanColumn],
+        bounds: &'a [IntegerBounds],
     ) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
         let Source { ts, reverse, .. } = *self.source;
         let mut windows = self.windows();
@@ -200,10 +220,14 @@ impl Morsel {
                     held = Some((window, segments));
                     break;
                 }
+                // Pages are ruled out after the merge, in which they still hide older versions.
+                let useful = |page: &Page| !bounds.iter().any(|bounds| bounds.rule_out(*page));
+                let useful: SmallVec<[bool; 8]> = window.pages.iter().map(useful).collect();
+                let segments = segments.iter().copied().filter(|segment| useful[segment.source()]);
                 if reverse {
-                    selection.add(&window, segments.iter().copied().rev());
+                    selection.add(&window, segments.rev());
                 } else {
-                    selection.add(&window, segments.iter().copied());
+                    selection.add(&window, segments);
                 }
             }
             (selection.len > 0).then(|| selection.into_batch(columns, reverse)).transpose()
@@ -224,7 +248,7 @@ struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     fn add(&mut self, window: &Window<'a>, segments: impl Iterator<Item = Segment>) {
-        let mut places = smallvec::SmallVec::<[_; 4]>::from_elem(None, window.pages.len());
+        let mut places = SmallVec::<[_; 4]>::from_elem(None, window.pages.len());
         for segment in segments {
             let place = *places[segment.source()].get_or_insert_with(|| {
                 let page = window.pages[segment.source()];

@@ -1,5 +1,8 @@
 //! The stored messages that describe a run. Tags are part of the format.
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt64Type};
+use arrow_array::{Array, ArrowPrimitiveType, PrimitiveArray};
 use parquet::basic::Compression;
 use parquet::bloom_filter::Sbbf;
 
@@ -92,6 +95,34 @@ pub(super) struct ColumnLayout {
     /// A bit for each row, lowest first, set where the column is absent and not NULL.
     #[prost(message, optional, tag = "4")]
     pub absent: Option<Extent>,
+    /// Of the values that are not NULL, for a column of integers that all fit.
+    #[prost(message, optional, tag = "5")]
+    pub extremes: Option<Extremes>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(super) struct Extremes {
+    #[prost(sint64, required, tag = "1")]
+    pub min: i64,
+    #[prost(sint64, required, tag = "2")]
+    pub max: i64,
+}
+
+impl Extremes {
+    pub fn of(array: &dyn Array) -> Option<Self> {
+        fn extremes<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>) -> Option<Extremes>
+        where
+            T::Native: Ord + TryInto<i64>,
+        {
+            let both = array.iter().flatten().map(|value| (value, value));
+            let (min, max) = both.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+            Some(Extremes { min: min.try_into().ok()?, max: max.try_into().ok()? })
+        }
+        match array.as_primitive_opt::<Int64Type>() {
+            Some(signed) => extremes(signed),
+            None => extremes(array.as_primitive_opt::<UInt64Type>()?),
+        }
+    }
 }
 
 /// At least this many, so that about one lookup in a hundred decodes a page for nothing.

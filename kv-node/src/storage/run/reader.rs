@@ -1,5 +1,6 @@
 //! Reads and decodes one piece of one page. Caching is the caller's business.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
@@ -101,6 +102,14 @@ impl RunFile {
 
     pub fn column_keys(&self, page: usize) -> impl Iterator<Item = ColumnKey> {
         self.layouts[page].columns.iter().filter_map(column_key)
+    }
+
+    /// Bounds on the column's values that are not NULL, if every put of the page has the column.
+    pub fn extremes(&self, page: usize, key: ColumnKey) -> Option<RangeInclusive<i128>> {
+        let mut columns = self.layouts[page].columns.iter();
+        let column = columns.find(|column| column_key(column) == Some(key))?;
+        let extremes = column.extremes.filter(|_| column.absent.is_none())?;
+        Some(extremes.min.into()..=extremes.max.into())
     }
 
     pub fn keys(&self, page: usize, rows: usize) -> Result<Keys> {

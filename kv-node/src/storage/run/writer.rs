@@ -15,7 +15,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersi
 use prost::Message;
 
 use super::format::{
-    Bloom, COMPRESSION, ColumnLayout, Extent, FORMAT_VERSION, Index, PageLayout, RunEntry,
+    Bloom, COMPRESSION, ColumnLayout, Extent, Extremes, FORMAT_VERSION, Index, PageLayout, RunEntry,
 };
 use super::{FileGuard, RunFile};
 use crate::storage::cache::Piece;
@@ -130,6 +130,7 @@ impl RunWriter {
                     physical,
                     values,
                     absent: absent.transpose()?,
+                    extremes: Extremes::of(&column.values),
                 });
             }
         }

@@ -374,7 +374,7 @@ fn check_columns(rng: &mut ChaCha8Rng, view: &View, model: &Model, ts: Timestamp
             (end, start) if reverse => KeyRange::new(start, end),
             (start, end) => KeyRange::new(start, end),
         };
-        for batch in morsel.batches(&columns) {
+        for batch in morsel.batches(&columns, &[]) {
             let batch = batch.unwrap();
             for row in 0..batch.num_rows() {
                 let key = Value::from_array(batch.column(0), row, &DataType::varbinary(16));

@@ -99,7 +99,7 @@ fn a_clean_scan_decodes_only_what_it_is_asked_for() {
         let mut scanner = fixture.store.view().scanner(&[KeyRange::all()], Timestamp(20), false);
         let morsel = scanner.next_morsel(u64::MAX);
         assert_eq!(
-            morsel.batches(columns).map(|batch| batch.unwrap().num_rows()).sum::<usize>(),
+            morsel.batches(columns, &[]).map(|batch| batch.unwrap().num_rows()).sum::<usize>(),
             320
         );
         fixture.storage.cache_bytes()
