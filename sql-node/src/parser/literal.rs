@@ -92,8 +92,9 @@ impl Cursor<'_> {
             }
         }
         if kind != Kind::Float
-            && let Some(decimal) =
-                Decimal::parse(text).filter(|decimal| decimal.fits(Decimal::MAX_PRECISION))
+            && let Some(decimal) = Decimal::parse(text)
+                .and_then(|exact| exact.rescale(exact.scale().min(Decimal::MAX_SCALE)))
+                .filter(|decimal| decimal.fits(Decimal::MAX_PRECISION))
         {
             return Ok(Value::Decimal(if negative { decimal.negated() } else { decimal }));
         }

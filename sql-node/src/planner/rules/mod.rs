@@ -62,7 +62,7 @@ fn bottom_up(node: Node, rewrite: &mut impl FnMut(Node) -> Result<Node>) -> Resu
 
 /// The most nodes that inlining may grow an expression to. Without a bound, stacked projections
 /// that each use a column twice would double it at every level.
-const MAX_INLINED_SIZE: usize = 256;
+const MAX_INLINED_SIZE: u32 = 256;
 
 /// The columns that an operator computes, for rewriting expressions over its output into
 /// expressions over its input.
@@ -78,11 +78,11 @@ impl<'a> Definitions<'a> {
         let (mut added, mut repeatable) = (0, true);
         expr.for_each_column(&mut |id| {
             if let Some(definition) = self.0.get(&id).filter(|_| added <= MAX_INLINED_SIZE) {
-                added += size(definition) - 1;
+                added += definition.size() - 1;
                 repeatable &= definition.is_deterministic();
             }
         });
-        let is_small = added == 0 || added + size(expr) <= MAX_INLINED_SIZE;
+        let is_small = added == 0 || added + expr.size() <= MAX_INLINED_SIZE;
         (repeatable && is_small).then(|| {
             expr.map_columns(&mut |id, ty| match self.0.get(&id) {
                 Some(definition) if definition.as_column() != Some(id) => (*definition).clone(),
@@ -98,8 +98,4 @@ impl<'a> Definitions<'a> {
         exprs.into_iter().zip(inlined).for_each(|(expr, new)| *expr = new);
         true
     }
-}
-
-fn size(expr: &Expr) -> usize {
-    1 + expr.args().iter().map(size).sum::<usize>()
 }
