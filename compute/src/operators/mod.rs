@@ -48,6 +48,11 @@ pub trait Operator: Send {
         false
     }
 
+    /// Whether a batch takes less time than handing it to another thread would.
+    fn is_cheap(&self) -> bool {
+        false
+    }
+
     fn memory_bytes(&self) -> usize {
         0
     }

@@ -161,7 +161,8 @@ impl AggregateCall {
         use AggregateFunction::*;
         let count = DataType::bigint().not_null();
         match self.function {
-            Avg => vec![sum_type(self.args[0].ty()), count],
+            Sum => vec![sum_type(self.args[0].unrounded().ty())],
+            Avg => vec![sum_type(self.args[0].unrounded().ty()), count],
             // The flag tells a first value that is NULL from no rows at all.
             AnyValue => vec![self.result_type(), DataType::boolean()],
             // The count, the mean and the sum of squared distances from it.
@@ -179,6 +180,12 @@ impl AggregateCall {
             _ => &[],
         };
         self.args.iter().chain(order_by.iter().map(|key| &key.expr))
+    }
+
+    /// What is evaluated for each of [`Self::exprs`]: MySQL sums quotients before it rounds them.
+    pub(in crate::operators) fn inputs(&self) -> impl Iterator<Item = &Expr> {
+        let is_sum = matches!(self.function, AggregateFunction::Sum | AggregateFunction::Avg);
+        self.exprs().map(move |expr| if is_sum { expr.unrounded() } else { expr })
     }
 
     pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {

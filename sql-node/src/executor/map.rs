@@ -1,0 +1,83 @@
+//! Selection, Projection and Expand: a function of each batch alone, run on several at once.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+use copra_compute::operators::{Projection, Selection, batch};
+use copra_compute::{Expr, Result};
+
+use super::node::{Executor, Node};
+use super::pool::Jobs;
+use super::scope::Scope;
+
+type Function = dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync;
+
+pub(super) struct Map {
+    input: Node,
+    function: Arc<Function>,
+    /// Whether the function only picks columns, which costs nothing however many rows there are.
+    is_free: bool,
+    jobs: Jobs<Result<RecordBatch>>,
+}
+
+impl Map {
+    pub fn selection(input: Node, condition: &Expr, scope: &Scope) -> Node {
+        let context = scope.eval().clone();
+        let mut selection = Selection { condition: condition.clone(), columns: None, context };
+        scope.bind([&mut selection.condition]);
+        let function = Arc::new(move |input: &RecordBatch| selection.apply(input));
+        let jobs = Self::jobs([condition], scope);
+        Node::new(Self { input, function, is_free: false, jobs })
+    }
+
+    pub fn projection(input: Node, exprs: &[Expr], scope: &Scope) -> Node {
+        let projection = Projection { exprs: scope.bound(exprs), context: scope.eval().clone() };
+        let function = Arc::new(move |input: &RecordBatch| projection.apply(input));
+        let is_free = exprs.iter().all(|expr| expr.as_column().is_some());
+        Node::new(Self { input, function, is_free, jobs: Self::jobs(exprs, scope) })
+    }
+
+    pub fn expansion(input: Node, lists: &[Vec<Expr>], scope: &Scope) -> Node {
+        let projection = |exprs: &Vec<Expr>| Projection {
+            exprs: scope.bound(exprs),
+            context: scope.eval().clone(),
+        };
+        let projections: Vec<_> = lists.iter().map(projection).collect();
+        let function = Arc::new(move |input: &RecordBatch| {
+            let copies = projections.iter().map(|projection| projection.apply(input));
+            batch::concat(&copies.collect::<Result<Vec<_>>>()?)
+        });
+        let jobs = Self::jobs(lists.iter().flatten(), scope);
+        Node::new(Self { input, function, is_free: false, jobs })
+    }
+
+    /// An expression with a state of its own, such as a seeded RAND, must see the rows in order.
+    fn jobs<'a>(
+        exprs: impl IntoIterator<Item = &'a Expr>,
+        scope: &Scope,
+    ) -> Jobs<Result<RecordBatch>> {
+        match exprs.into_iter().all(Expr::is_deterministic) {
+            true => Jobs::parallel(scope.env()),
+            false => Jobs::serial(scope.env()),
+        }
+    }
+}
+
+#[async_trait]
+impl Executor for Map {
+    fn open(&mut self) -> Result<()> {
+        self.input.open()
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while self.jobs.wants_more()
+            && let Some(batch) = self.input.next().await?
+        {
+            let function = self.function.clone();
+            self.jobs
+                .push(if self.is_free { 0 } else { batch.num_rows() }, move || function(&batch));
+        }
+        self.jobs.pop().await.transpose()
+    }
+}
