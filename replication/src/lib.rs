@@ -39,3 +39,4 @@ pub use host::{Host, HostConfig, Resolver, Tuning, Vacancy};
 pub use log::{EngineLog, LogChange, LogStore, MemoryLog, Position, ReplicaState};
 pub use machine::{Application, Fatal, INITIAL_INDEX, Snapshot, SnapshotError, StateMachine};
 pub use meta::{MemoryMeta, MetaBatch, MetaStore, SledMeta};
+pub use raft::eraftpb::Entry;

@@ -1,0 +1,202 @@
+//! The real coordinator, KV node and KV client, started in simulated processes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use copra_coordinator::{Coordinator, CoordinatorConfig};
+use copra_kv_client::KvClient;
+use copra_kv_node::{KvNode, KvNodeConfig};
+use copra_proto::metadata::KeyRange;
+use copra_replication::Tuning;
+use tokio::sync::RwLock;
+use tokio::time::sleep;
+
+use super::network::Endpoint;
+use super::process::{Process, Services};
+use super::session::{BALANCES, KvSession, LEDGER, LISTS, key};
+use super::world::World;
+use crate::workloads::{ACCOUNTS, LIST_KEYS, Workload};
+
+const SESSIONS_PER_CLIENT: usize = 3;
+
+/// The sizes are tiny, so that a short run flushes, compacts, splits, truncates and collects.
+pub struct Cluster {
+    pub world: Arc<World>,
+    pub coordinators: &'static [&'static str],
+    pub kv_nodes: &'static [&'static str],
+    pub clients: &'static [&'static str],
+    pub workload: Workload,
+    tuning: Tuning,
+    region_bytes: u64,
+    row_store_bytes: u64,
+    stopping: AtomicBool,
+    /// Each session holds a share while it runs.
+    sessions: RwLock<()>,
+}
+
+impl Cluster {
+    /// Draws a shape and sizes. Nothing runs yet.
+    pub fn new(world: Arc<World>) -> Arc<Self> {
+        Arc::new(Self {
+            coordinators: world.choose(&[&["c0"][..], &["c0", "c1", "c2"]]),
+            kv_nodes: if world.chance(0.15) { &["k0"] } else { &["k0", "k1", "k2"] },
+            clients: &["s0", "s1"],
+            workload: Workload::default(),
+            tuning: Tuning {
+                max_unflushed_bytes: world.choose(&[2 << 10, 16 << 10, 1 << 20]),
+                max_retained_entries: world.choose(&[2, 8, 64]),
+                ..Tuning::default()
+            },
+            region_bytes: world.choose(&[16 << 10, 1 << 20]),
+            row_store_bytes: world.choose(&[32 << 10, 64 << 20]),
+            stopping: AtomicBool::new(false),
+            sessions: RwLock::new(()),
+            world,
+        })
+    }
+
+    pub fn servers(&self) -> Vec<&'static str> {
+        [self.coordinators, self.kv_nodes].concat()
+    }
+
+    pub fn everyone(&self) -> Vec<&'static str> {
+        [self.coordinators, self.kv_nodes, self.clients].concat()
+    }
+
+    fn coordinator_addrs(&self) -> Vec<String> {
+        self.coordinators.iter().map(ToString::to_string).collect()
+    }
+
+    /// A new process on the machine at `addr`.
+    pub fn boot(&self, addr: &str) -> Arc<Process> {
+        let mut processes = self.world.processes.lock();
+        let machine =
+            processes.get(addr).map(|process| process.machine.clone()).unwrap_or_default();
+        let process = Process::new(self.world.clone(), addr, machine);
+        processes.insert(addr.to_owned(), process.clone());
+        process
+    }
+
+    /// Starts the role that belongs at `addr`, unless it is running.
+    pub fn start(self: &Arc<Self>, addr: &'static str) {
+        if self.world.process(addr).is_some() {
+            return;
+        }
+        self.world.note(format_args!("{addr} starts"));
+        let (cluster, process) = (self.clone(), self.boot(addr));
+        process.clone().spawn(async move {
+            let ended = if cluster.coordinators.contains(&addr) {
+                cluster.run_coordinator(process).await
+            } else if cluster.kv_nodes.contains(&addr) {
+                cluster.run_kv_node(process).await
+            } else {
+                cluster.run_client(process).await
+            };
+            if let Err(cause) = ended {
+                cluster.world.fail(format!("{addr} stopped: {cause}"));
+            }
+        });
+    }
+
+    async fn run_coordinator(&self, process: Arc<Process>) -> anyhow::Result<()> {
+        let config = CoordinatorConfig {
+            addr: process.addr.clone(),
+            peers: self.coordinator_addrs(),
+            join: None,
+            replicas: self.kv_nodes.len(),
+            history: Duration::from_secs(1),
+            tuning: self.tuning.clone(),
+        };
+        let stores = copra_coordinator::Stores { log: process.clone(), meta: process.clone() };
+        let coordinator =
+            Coordinator::start(config, process.env(), stores, Arc::new(Endpoint(process.clone())))
+                .await?;
+        let (raft, service) = (coordinator.raft_service(), coordinator.service());
+        *process.services.lock() =
+            Services { raft: Some(raft), coordinator: Some(service), kv: None };
+        Err(coordinator.failed().await.into())
+    }
+
+    async fn run_kv_node(&self, process: Arc<Process>) -> anyhow::Result<()> {
+        let config = KvNodeConfig {
+            addr: process.addr.clone(),
+            coordinators: self.coordinator_addrs(),
+            region_bytes: self.region_bytes,
+            row_store_bytes: self.row_store_bytes,
+            tuning: self.tuning.clone(),
+            ..KvNodeConfig::default()
+        };
+        let files = Arc::new(process.machine.files.lock().clone());
+        let stores = copra_kv_node::Stores { log: process.clone(), meta: process.clone(), files };
+        let endpoint = Arc::new(Endpoint(process.clone()));
+        let node = KvNode::start(config, process.env(), stores, endpoint.clone(), endpoint).await?;
+        *process.services.lock() = Services {
+            raft: Some(node.raft_service()),
+            kv: Some(node.service()),
+            coordinator: None,
+        };
+        Err(node.failed().await.into())
+    }
+
+    pub async fn connect(&self, process: &Arc<Process>) -> KvClient {
+        let network = Arc::new(Endpoint(process.clone()));
+        loop {
+            match KvClient::connect(process.env(), network.clone(), &self.coordinator_addrs()).await
+            {
+                Ok(client) => return client,
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+
+    async fn run_client(self: &Arc<Self>, process: Arc<Process>) -> anyhow::Result<()> {
+        let client = self.connect(&process).await;
+        for _ in 0..SESSIONS_PER_CLIENT {
+            let (cluster, mut session) =
+                (self.clone(), KvSession::new(self.world.clone(), client.clone()));
+            process.spawn(async move {
+                let _running = cluster.sessions.read().await;
+                let mut random = cluster.world.fork_random();
+                while !cluster.stopping.load(SeqCst) {
+                    cluster.workload.step(&mut session, &mut random).await;
+                    sleep(cluster.world.millis(0..120)).await;
+                }
+            });
+        }
+        while !self.stopping.load(SeqCst) {
+            sleep(self.world.millis(0..5000)).await;
+            self.administer(&client).await;
+        }
+        Ok(())
+    }
+
+    /// Splits or flushes something.
+    async fn administer(&self, client: &KvClient) {
+        let world = &self.world;
+        let (table, ids) = world.choose(&[
+            (LISTS, LIST_KEYS),
+            (LISTS, LIST_KEYS),
+            (BALANCES, ACCOUNTS),
+            (LEDGER, 200),
+        ]);
+        if world.chance(0.5) {
+            let keys = (0..world.pick(1..3)).map(|_| key(table, world.pick(0..ids))).collect();
+            if client.split(keys).await.is_ok() {
+                world.count("splits");
+            }
+        } else if client
+            .flush(KeyRange::prefixed(&table.to_be_bytes()), world.chance(0.5))
+            .await
+            .is_ok()
+        {
+            world.count("flushes");
+        }
+    }
+
+    /// Lets every session finish its transaction.
+    pub async fn stop_workload(&self) {
+        self.stopping.store(true, SeqCst);
+        drop(self.sessions.write().await);
+    }
+}

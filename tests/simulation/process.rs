@@ -1,0 +1,232 @@
+//! A simulated machine, and one run of a process on it.
+
+use std::io;
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use copra_kv_node::storage::MemoryFiles;
+use copra_proto::coordinator::CoordinatorService;
+use copra_proto::env::{Env, Job, Platform, Pool};
+use copra_proto::ids::RegionId;
+use copra_proto::kv::KvService;
+use copra_proto::raft::RaftService;
+use copra_replication::{
+    Entry, LogChange, LogStore, MemoryLog, MemoryMeta, MetaBatch, MetaStore, ReplicaState,
+};
+use futures::FutureExt;
+use futures::future::{BoxFuture, poll_fn};
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
+
+use super::world::World;
+
+/// Any date will do, as long as every run has the same.
+const EPOCH_MS: i64 = 1_800_000_000_000;
+
+/// What survives a crash.
+#[derive(Default)]
+pub struct Machine {
+    log: MemoryLog,
+    meta: MemoryMeta,
+    pub files: Mutex<MemoryFiles>,
+    pub clock_error_ms: AtomicI64,
+}
+
+/// A kind of durable write, inside which a process can be made to die.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CrashPoint {
+    /// A flush, compaction, split or snapshot, at its manifest.
+    Meta,
+    Append,
+    Truncation,
+    /// A log's reset to a snapshot or to the start of a new region.
+    Reset,
+}
+
+#[derive(Clone, Default)]
+pub struct Services {
+    pub raft: Option<Arc<dyn RaftService>>,
+    pub kv: Option<Arc<dyn KvService>>,
+    pub coordinator: Option<Arc<dyn CoordinatorService>>,
+}
+
+pub struct Process {
+    pub addr: String,
+    pub world: Arc<World>,
+    pub machine: Arc<Machine>,
+    pub services: Mutex<Services>,
+    pub crash_point: Mutex<Option<CrashPoint>>,
+    paused_until: Mutex<Instant>,
+    dead: AtomicBool,
+    tasks: Mutex<Vec<AbortHandle>>,
+}
+
+impl Process {
+    pub fn new(world: Arc<World>, addr: &str, machine: Arc<Machine>) -> Arc<Self> {
+        Arc::new(Self {
+            addr: addr.to_owned(),
+            world,
+            machine,
+            services: Mutex::default(),
+            crash_point: Mutex::default(),
+            paused_until: Mutex::new(Instant::now()),
+            dead: AtomicBool::new(false),
+            tasks: Mutex::default(),
+        })
+    }
+
+    pub fn env(self: &Arc<Self>) -> Env {
+        Env::new(Arc::new(Scheduler(self.clone())))
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.dead.load(SeqCst)
+    }
+
+    /// A power cut: no task runs again, and what was not synced is lost.
+    pub fn kill(&self) {
+        if self.dead.swap(true, SeqCst) {
+            return;
+        }
+        self.world.note(format_args!("{} dies", self.addr));
+        self.machine.log.crash();
+        let mut files = self.machine.files.lock();
+        *files = files.crash();
+        let services = std::mem::take(&mut *self.services.lock());
+        drop((files, services));
+        std::mem::take(&mut *self.tasks.lock()).iter().for_each(AbortHandle::abort);
+    }
+
+    /// As SIGSTOP does: its clocks run on, and it cannot tell until it looks.
+    pub fn pause(&self, duration: Duration) {
+        *self.paused_until.lock() = Instant::now() + duration;
+    }
+
+    pub fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        if self.is_dead() {
+            return;
+        }
+        let process = self.clone();
+        let mut task = Box::pin(AssertUnwindSafe(task).catch_unwind());
+        let mut pause: Option<Pin<Box<Sleep>>> = None;
+        let handle = tokio::spawn(poll_fn(move |context| {
+            if process.is_dead() {
+                return Poll::Ready(());
+            }
+            let until = *process.paused_until.lock();
+            if Instant::now() < until {
+                ready!(pause.insert(Box::pin(sleep_until(until))).as_mut().poll(context));
+            }
+            if ready!(task.as_mut().poll(context)).is_err() {
+                process.world.fail(format!("a task of {} panicked", process.addr));
+            }
+            Poll::Ready(())
+        }));
+        let mut tasks = self.tasks.lock();
+        if tasks.len() == tasks.capacity() {
+            tasks.retain(|task| !task.is_finished());
+        }
+        tasks.push(handle.abort_handle());
+    }
+
+    /// Performs a write, unless the process is dead, or dies just before it. It may die just after.
+    fn write(
+        &self,
+        kinds: &[CrashPoint],
+        write: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let crash_point = self.crash_point.lock().take_if(|point| kinds.contains(point));
+        if !self.is_dead() && (crash_point.is_none() || self.world.chance(0.5)) {
+            write()?;
+        }
+        if crash_point.is_some() {
+            self.world.count("crashes inside a write");
+            self.kill();
+        }
+        if self.is_dead() { Err(io::Error::other("the power is off")) } else { Ok(()) }
+    }
+}
+
+struct Scheduler(Arc<Process>);
+
+impl Platform for Scheduler {
+    fn wall_ms(&self) -> u64 {
+        let elapsed_ms = self.0.world.elapsed().as_millis() as i64;
+        (EPOCH_MS + elapsed_ms + self.0.machine.clock_error_ms.load(SeqCst)) as u64
+    }
+
+    fn random(&self) -> u64 {
+        self.0.world.pick(0..u64::MAX)
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.0.spawn(task);
+    }
+
+    /// Jobs take a random time, so they finish in any order.
+    fn run(&self, _: Pool, job: Job) {
+        let duration = self.0.world.disk_delay();
+        self.0.spawn(async move {
+            sleep(duration).await;
+            job();
+        });
+    }
+
+    fn cores(&self) -> usize {
+        2
+    }
+}
+
+impl LogStore for Process {
+    fn groups(&self) -> io::Result<Vec<(RegionId, ReplicaState)>> {
+        self.machine.log.groups()
+    }
+
+    fn entries(
+        &self,
+        group: RegionId,
+        range: Range<u64>,
+        max_bytes: u64,
+    ) -> io::Result<Vec<Entry>> {
+        self.machine.log.entries(group, range, max_bytes)
+    }
+
+    fn write(&self, changes: Vec<(RegionId, LogChange)>, sync: bool) -> io::Result<()> {
+        let kind = |(_, change): &(RegionId, LogChange)| match change {
+            LogChange::Append(_) => Some(CrashPoint::Append),
+            LogChange::Truncate(_) => Some(CrashPoint::Truncation),
+            LogChange::Clear => Some(CrashPoint::Reset),
+            LogChange::SetState(state) => {
+                if state.installing.is_some() {
+                    self.world.count("snapshots");
+                }
+                None
+            }
+        };
+        let kinds: Vec<_> = changes.iter().filter_map(kind).collect();
+        Process::write(self, &kinds, || self.machine.log.write(changes, sync))
+    }
+
+    /// Now and then the log is short of space.
+    fn purge(&self) -> io::Result<Vec<RegionId>> {
+        let groups = self.groups()?.into_iter().map(|(id, _)| id);
+        Ok(groups.filter(|_| self.world.chance(0.05)).collect())
+    }
+}
+
+impl MetaStore for Process {
+    fn load(&self, prefix: &[u8]) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
+        self.machine.meta.load(prefix)
+    }
+
+    fn write(&self, batch: MetaBatch) -> io::Result<()> {
+        Process::write(self, &[CrashPoint::Meta], || self.machine.meta.write(batch))
+    }
+}
