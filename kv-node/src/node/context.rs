@@ -1,0 +1,92 @@
+//! What all the replicas of a node share.
+
+use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use copra_kv_client::CoordinatorClient;
+use copra_proto::env::Env;
+use copra_proto::ids::{NodeId, Timestamp};
+use copra_proto::kv::Reason;
+use copra_replication::{Fatal, MetaStore};
+use futures::FutureExt;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio::time::timeout;
+
+use super::KvNodeConfig;
+use crate::storage::Storage;
+
+/// How long one write waits for a flush to make room before it is sent away to try again.
+const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Context {
+    pub config: KvNodeConfig,
+    pub env: Env,
+    pub node: NodeId,
+    pub coordinator: CoordinatorClient,
+    pub storage: Storage,
+    pub meta: Arc<dyn MetaStore>,
+    /// A region split or gained a leader here, which the coordinator should hear at once.
+    pub regions_changed: Notify,
+    /// The row stores are over their budget.
+    pub flush_wanted: Notify,
+    pub flushed: Notify,
+    pub safe_point: AtomicU64,
+    /// Cancelled when the node stops or fails.
+    pub ended: CancellationToken,
+    pub failure: OnceLock<Fatal>,
+}
+
+impl Context {
+    pub fn safe_point(&self) -> Timestamp {
+        Timestamp(self.safe_point.load(SeqCst))
+    }
+
+    pub fn raise_safe_point(&self, to: Timestamp) {
+        self.safe_point.fetch_max(to.0, SeqCst);
+    }
+
+    /// Call after pinning a view: whatever compacted it had raised the safe point first.
+    pub fn check_history_kept(&self, ts: Timestamp) -> Result<(), Reason> {
+        let safe_point = self.safe_point();
+        if ts < safe_point { Err(Reason::TooOld(safe_point)) } else { Ok(()) }
+    }
+
+    pub async fn timestamp(&self) -> Result<Timestamp, Reason> {
+        let now = self.coordinator.now().await;
+        Ok(now.map_err(|error| Reason::Failed(error.to_string()))?.ts)
+    }
+
+    /// Holds a write back while the row stores are over their budget.
+    pub async fn admit_write(&self) -> Result<(), Reason> {
+        let full = || self.storage.row_store_bytes() > self.config.row_store_bytes;
+        if !full() {
+            return Ok(());
+        }
+        let room = async {
+            loop {
+                let flushed = self.flushed.notified();
+                if !full() {
+                    return;
+                }
+                self.flush_wanted.notify_one();
+                flushed.await;
+            }
+        };
+        let behind = |_| Reason::Busy(format!("node {} cannot flush fast enough", self.node));
+        timeout(ADMISSION_WAIT, room).await.map_err(behind)
+    }
+
+    /// Runs a task until it ends or the node does.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.env.spawn(self.ended.clone().run_until_cancelled_owned(task).map(drop));
+    }
+
+    /// Stops the node, and hands the cause back.
+    pub fn fail(&self, cause: Fatal) -> Fatal {
+        self.failure.get_or_init(|| cause.clone());
+        self.ended.cancel();
+        cause
+    }
+}

@@ -1,0 +1,234 @@
+//! Starting and stopping a KV node.
+
+mod context;
+mod heartbeat;
+mod identity;
+mod service;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use copra_kv_client::{CoordinatorClient, KvError};
+use copra_proto::coordinator::RegisterNode;
+use copra_proto::env::Env;
+use copra_proto::grpc::kv_routes;
+use copra_proto::ids::NodeId;
+use copra_proto::kv::KvService;
+use copra_proto::metadata::Node;
+use copra_proto::raft::{GrpcRaftTransport, RaftService, RaftTransport, add_raft_routes};
+use copra_proto::service::Network;
+use copra_replication::{
+    DataDir, DataDirError, EngineLog, Fatal, Host, HostConfig, LogStore, MemoryLog, MemoryMeta,
+    MetaStore, SledMeta, Tuning,
+};
+use tonic::service::Routes;
+
+pub(crate) use self::context::Context;
+use self::heartbeat::{Addresses, Heartbeat};
+use self::identity::Identity;
+use self::service::Service;
+use crate::region::{Machine, Manifest, Receiver, Replicas};
+use crate::storage::{DiskFiles, Files, MemoryFiles, Storage};
+
+#[derive(Clone, Debug)]
+pub struct KvNodeConfig {
+    /// Where the other roles reach this node.
+    pub addr: String,
+    pub coordinators: Vec<String>,
+    /// A region splits above this many uncompressed bytes.
+    pub region_bytes: u64,
+    /// The memory that all row stores share. Flushing starts at half, and writes wait above it.
+    pub row_store_bytes: u64,
+    /// The memory for decoded pages of runs.
+    pub cache_bytes: u64,
+    pub tuning: Tuning,
+}
+
+impl Default for KvNodeConfig {
+    fn default() -> Self {
+        Self {
+            addr: String::new(),
+            coordinators: Vec::new(),
+            region_bytes: 64 << 20,
+            row_store_bytes: 256 << 20,
+            cache_bytes: 512 << 20,
+            tuning: Tuning::default(),
+        }
+    }
+}
+
+/// Everything that a node keeps.
+#[derive(Clone)]
+pub struct Stores {
+    pub log: Arc<dyn LogStore>,
+    pub meta: Arc<dyn MetaStore>,
+    pub files: Arc<dyn Files>,
+}
+
+impl Stores {
+    pub fn in_memory() -> Self {
+        Self {
+            log: Arc::new(MemoryLog::default()),
+            meta: Arc::new(MemoryMeta::default()),
+            files: Arc::new(MemoryFiles::default()),
+        }
+    }
+
+    fn on_disk(directory: &Path) -> io::Result<Self> {
+        Ok(Self {
+            log: Arc::new(EngineLog::open(&directory.join("raft"))?),
+            files: Arc::new(DiskFiles::open(directory.join("runs"))?),
+            meta: Arc::new(SledMeta::open(&directory.join("meta"))?),
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Directory(#[from] DataDirError),
+    #[error("cannot open the KV node's data: {0}")]
+    Data(#[from] Fatal),
+    #[error("cannot join the cluster: {0}")]
+    Cluster(#[from] KvError),
+}
+
+/// A running KV node. Dropping it ends its background work.
+pub struct KvNode {
+    replicas: Arc<Replicas>,
+    host: Host<Machine>,
+    _directory: Option<DataDir>,
+}
+
+impl KvNode {
+    /// Starts the node whose data is in `directory`, once a coordinator answers.
+    pub async fn open(
+        directory: &Path,
+        config: KvNodeConfig,
+        env: Env,
+        network: Arc<dyn Network>,
+    ) -> Result<Self, StartError> {
+        let directory = DataDir::open(directory, "kv-node")?;
+        let path = directory.path().to_owned();
+        let stores = env.blocking(move || Stores::on_disk(&path)).await.map_err(Fatal::from)?;
+        let transport = Arc::new(GrpcRaftTransport::default());
+        let mut node = Self::start(config, env, stores, network, transport).await?;
+        node._directory = Some(directory);
+        Ok(node)
+    }
+
+    /// Like [`Self::open`], on any stores and transport.
+    pub async fn start(
+        config: KvNodeConfig,
+        env: Env,
+        Stores { log, meta, files }: Stores,
+        network: Arc<dyn Network>,
+        transport: Arc<dyn RaftTransport>,
+    ) -> Result<Self, StartError> {
+        let (stored, cache_bytes) = (meta.clone(), config.cache_bytes);
+        let (identity, manifests, storage) = env.blocking(move || load(&*stored, files, cache_bytes)).await?;
+        let cluster = identity.map(|identity| identity.cluster);
+        let coordinator = CoordinatorClient::connect(network, &config.coordinators, cluster).await?;
+        let Identity { cluster, node } = match identity {
+            Some(identity) => identity,
+            None => Identity::create(&env, meta.clone(), &coordinator).await?,
+        };
+        coordinator.call_patiently(RegisterNode { node: Node { id: node, addr: config.addr.clone() } }).await?;
+
+        let addresses = Addresses::default();
+        let known = addresses.clone();
+        let resolve = Arc::new(move |node| known.read().get(&node).cloned());
+        let tuning = config.tuning.clone();
+        let host = HostConfig { env: env.clone(), cluster, node, log, transport, resolve, tuning };
+        let replicas = Replicas::new(Arc::new(Context {
+            config,
+            env,
+            node,
+            coordinator,
+            storage,
+            meta,
+            regions_changed: Default::default(),
+            flush_wanted: Default::default(),
+            flushed: Default::default(),
+            safe_point: Default::default(),
+            ended: Default::default(),
+            failure: Default::default(),
+        }));
+        let host = Host::start(host, Arc::new(Receiver(replicas.clone()))).await?;
+        for manifest in manifests {
+            replicas.resume(&host, manifest).await?;
+        }
+        upkeep::start(&replicas);
+        let heartbeat =
+            Heartbeat { replicas: replicas.clone(), host: host.clone(), addresses, reported: Default::default() };
+        replicas.context.spawn(heartbeat.run());
+        Ok(Self { replicas, host, _directory: None })
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.replicas.context.node
+    }
+
+    pub fn service(&self) -> Arc<dyn KvService> {
+        Arc::new(Service(self.replicas.clone()))
+    }
+
+    pub fn raft_service(&self) -> Arc<dyn RaftService> {
+        self.host.service()
+    }
+
+    /// Everything that the node serves over gRPC.
+    pub fn routes(&self) -> Routes {
+        add_raft_routes(kv_routes(self.service()), self.raft_service())
+    }
+
+    /// Resolves if a disk fails. The process should then exit.
+    pub async fn failed(&self) -> Fatal {
+        let context = &self.replicas.context;
+        let own_failure = async {
+            context.ended.cancelled().await;
+            match context.failure.get() {
+                Some(cause) => cause.clone(),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            cause = self.host.failed() => cause,
+            cause = own_failure => cause,
+        }
+    }
+
+    /// Stops replication and background work. Nothing needs flushing: the log has it all.
+    pub async fn stop(&self) {
+        self.host.stop().await;
+        self.replicas.context.ended.cancel();
+    }
+}
+
+impl Drop for KvNode {
+    fn drop(&mut self) {
+        self.replicas.context.ended.cancel();
+    }
+}
+
+/// Reads what the node knew when it last ran, and removes the files that a crash orphaned. Blocks.
+fn load(
+    meta: &dyn MetaStore,
+    files: Arc<dyn Files>,
+    cache_bytes: u64,
+) -> Result<(Option<Identity>, Vec<Manifest>, Storage), Fatal> {
+    let identity = Identity::load(meta)?;
+    // With the metadata gone every run would look orphaned, and the only copy might be deleted.
+    if identity.is_none() && !files.list()?.is_empty() {
+        return Err(Fatal::new("it has runs but no metadata; restore the directory or empty it"));
+    }
+    let manifests = Manifest::load_all(meta)?;
+    let listed = manifests.iter().flat_map(|manifest| &manifest.runs);
+    let storage = Storage::open(files, cache_bytes, listed).map_err(Fatal::new)?;
+    Ok((identity, manifests, storage))
+}

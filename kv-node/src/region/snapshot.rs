@@ -1,0 +1,115 @@
+//! Raft snapshots: the durable manifest and its runs, as one stream of bytes.
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Bytes, BytesMut};
+use copra_proto::ids::RegionId;
+use copra_proto::metadata::Region;
+use copra_replication::{Application, Fatal, Group, Snapshot, SnapshotError};
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+
+use super::replicas::Claim;
+use super::{Machine, Manifest, Replica, Replicas};
+use crate::storage::Import;
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Comes before the chunks, which hold the manifest and then the runs.
+#[derive(Clone, PartialEq, prost::Message)]
+struct Descriptor {
+    #[prost(message, required, tag = "1")]
+    region: Region,
+    #[prost(uint64, required, tag = "2")]
+    manifest_bytes: u64,
+}
+
+/// A snapshot on this node's disk that no manifest lists yet.
+pub(crate) struct Staged {
+    manifest: Manifest,
+    import: Import,
+    _claim: Claim,
+}
+
+impl Replica {
+    pub(super) async fn snapshot(&self, at_least: u64) -> Result<Snapshot, SnapshotError> {
+        let mut durable = self.durable.lock().await;
+        if durable.applied < at_least {
+            self.flush_holding(&mut durable).await.map_err(SnapshotError::new)?;
+        }
+        let manifest = Bytes::from(durable.encode_to_vec());
+        let descriptor = Descriptor { region: self.region.clone(), manifest_bytes: manifest.len() as u64 };
+        let head: Vec<_> = manifest.chunks(CHUNK_BYTES).map(|chunk| Ok(manifest.slice_ref(chunk))).collect();
+
+        let (export, env) = (self.store.export(), self.context.env.clone());
+        let runs = stream::try_unfold(0, move |offset| {
+            let export = export.clone();
+            let read = env.blocking(move || export.read(offset, CHUNK_BYTES));
+            async move {
+                let chunk = read.await.map_err(io::Error::other)?;
+                let next = offset + chunk.len() as u64;
+                Ok((!chunk.is_empty()).then_some((chunk, next)))
+            }
+        });
+        Ok(Snapshot {
+            index: durable.applied,
+            descriptor: descriptor.encode_to_vec().into(),
+            chunks: stream::iter(head).chain(runs).boxed(),
+        })
+    }
+}
+
+/// The node's side of receiving snapshots.
+pub(crate) struct Receiver(pub Arc<Replicas>);
+
+#[async_trait]
+impl Application for Receiver {
+    type Machine = Machine;
+    type Staged = Staged;
+
+    async fn stage(&self, _: RegionId, snapshot: Snapshot) -> Result<Staged, SnapshotError> {
+        let Snapshot { descriptor, mut chunks, .. } = snapshot;
+        let descriptor = Descriptor::decode(descriptor).map_err(SnapshotError::new)?;
+        // The overlapping replica is behind: its own log or snapshot will shrink it.
+        let overlap = || SnapshotError::new("its range overlaps another replica on this node");
+        let claim = self.0.claim(&descriptor.region).ok_or_else(overlap)?;
+
+        let mut manifest = BytesMut::new();
+        while (manifest.len() as u64) < descriptor.manifest_bytes {
+            let cut_short = || SnapshotError::new("it ends inside its manifest");
+            manifest.extend_from_slice(&chunks.try_next().await?.ok_or_else(cut_short)?);
+        }
+        let manifest = Manifest::parse(manifest.freeze()).map_err(SnapshotError::new)?;
+        let context = &self.0.context;
+        let mut import = context.storage.import(manifest.runs.clone());
+        while let Some(chunk) = chunks.try_next().await? {
+            let write = context.env.blocking(move || import.write(&chunk).map(|()| import));
+            import = write.await.map_err(SnapshotError::new)?;
+        }
+        Ok(Staged { manifest, import, _claim: claim })
+    }
+
+    async fn install(
+        &self,
+        group: Group<Machine>,
+        staged: Staged,
+        old: Option<Machine>,
+    ) -> Result<Machine, Fatal> {
+        let Staged { mut manifest, import, _claim } = staged;
+        let context = &self.0.context;
+        if let Some(Machine { replica: old, .. }) = &old {
+            // Once retired under this lock, it writes no further manifest.
+            let _durable = old.durable.lock().await;
+            old.retire(&mut old.state.lock());
+        }
+        manifest.runs = context.env.blocking(|| import.finish()).await.map_err(Fatal::new)?;
+        Manifest::save_all(context, &[&manifest]).await?;
+        if let Some(old) = old {
+            old.replica.store.destroy();
+        }
+        tracing::info!("region {} was installed from a snapshot", manifest.region.id);
+        self.0.open(group, manifest).await
+    }
+}

@@ -1,0 +1,85 @@
+//! Waiting, on the leader, until nothing is in a call's way.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use copra_proto::ids::Timestamp;
+use copra_proto::kv::Reason;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Replica, State};
+use crate::txn::{Obstacle, Ticket};
+
+/// The longest that one call queues. The client then checks on the holder and asks again.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+/// What one look at the state came to.
+pub(super) enum Look<T> {
+    Clear(T),
+    /// Look again when a latch or prewrite goes.
+    Wait(Obstacle),
+    /// Look again when this transaction is first in the key's queue.
+    Queue(Obstacle, Bytes, Timestamp),
+}
+
+/// Gives up a place in a queue however the wait ends.
+struct Place<'a> {
+    replica: &'a Replica,
+    ticket: Option<Ticket>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = &self.ticket {
+            self.replica.state.lock().transactions.row_locks.leave(ticket);
+        }
+    }
+}
+
+impl Replica {
+    /// Calls `look` with the state and term, as the confirmed leader, until it is clear. Another
+    /// transaction's lock is waited for no longer than `patience`, and then named in the refusal.
+    pub(super) async fn when_clear<T>(
+        &self,
+        patience: Duration,
+        mut look: impl FnMut(&mut State, u64) -> Result<Look<T>, Reason>,
+    ) -> Result<T, Reason> {
+        let mut place = Place { replica: self, ticket: None };
+        let mut waiting_since = None;
+        loop {
+            let term = self.confirm_leadership().await?;
+            let changed = pin!(self.changed.notified());
+            let (obstacle, turn) = {
+                let mut state = self.state_in(term)?;
+                match look(&mut state, term)? {
+                    Look::Clear(found) => return Ok(found),
+                    Look::Wait(obstacle) => (obstacle, None),
+                    Look::Queue(obstacle, key, start_ts) => {
+                        let row_locks = &mut state.transactions.row_locks;
+                        if let Some(elsewhere) = place.ticket.take_if(|ticket| ticket.key != key) {
+                            row_locks.leave(&elsewhere);
+                        }
+                        let ticket = place.ticket.get_or_insert_with(|| row_locks.enqueue(key, start_ts));
+                        (obstacle, Some(ticket.turn.clone()))
+                    }
+                }
+            };
+            let since = *waiting_since.get_or_insert_with(Instant::now);
+            let (deadline, refusal) = match obstacle {
+                Obstacle::Held(holder) => (since + patience.min(LONGEST_WAIT), Reason::Blocked(holder)),
+                Obstacle::Passing => (since + LONGEST_WAIT, Reason::Busy("a write is slow".into())),
+            };
+            let now = Instant::now();
+            if now >= deadline {
+                return Err(refusal);
+            }
+            // A latch in the way may turn into a lock, which this waiter would not be woken for.
+            let deadline = if now < since + patience { deadline.min(since + patience) } else { deadline };
+            let _ = match turn {
+                Some(turn) => timeout_at(deadline, turn.notified()).await,
+                None => timeout_at(deadline, changed).await,
+            };
+        }
+    }
+}

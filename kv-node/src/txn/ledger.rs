@@ -1,0 +1,169 @@
+//! The replicated part of a region's transaction state: what is prewritten, rolled back or fenced.
+//! Every replica changes it by the same log entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use copra_proto::ids::Timestamp;
+use copra_proto::kv::{Mutation, Prewrite, Reason, SchemaVersion};
+use copra_proto::metadata::{Holder, KeyRange};
+
+#[derive(Clone, Default)]
+pub(crate) struct Ledger {
+    /// By start timestamp. Each holds all of a transaction's mutations here, sorted.
+    prewrites: BTreeMap<Timestamp, Arc<Prewrite>>,
+    /// Transactions that may never prewrite or commit here.
+    rolled_back: BTreeSet<Timestamp>,
+    /// The lowest schema version that may write each table.
+    fences: BTreeMap<u32, u64>,
+    /// No version in the region is newer.
+    last_commit: Timestamp,
+}
+
+/// A [`Ledger`] in a manifest.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct StoredLedger {
+    #[prost(message, repeated, tag = "1")]
+    prewrites: Vec<Prewrite>,
+    #[prost(uint64, repeated, tag = "2")]
+    rolled_back: Vec<u64>,
+    #[prost(btree_map = "uint32, uint64", tag = "3")]
+    fences: BTreeMap<u32, u64>,
+    #[prost(message, required, tag = "4")]
+    last_commit: Timestamp,
+}
+
+impl Ledger {
+    pub fn prewrite_of(&self, start_ts: Timestamp) -> Option<&Arc<Prewrite>> {
+        self.prewrites.get(&start_ts)
+    }
+
+    /// Oldest first.
+    pub fn prewrites(&self) -> impl Iterator<Item = &Prewrite> {
+        self.prewrites.values().map(Arc::as_ref)
+    }
+
+    pub fn is_rolled_back(&self, start_ts: Timestamp) -> bool {
+        self.rolled_back.contains(&start_ts)
+    }
+
+    pub fn last_commit(&self) -> Timestamp {
+        self.last_commit
+    }
+
+    pub fn check_fences(&self, schemas: &[SchemaVersion]) -> Result<(), Reason> {
+        let fenced = |schema: &&SchemaVersion| self.fence_of(schema.table) > schema.version;
+        schemas.iter().find(fenced).map_or(Ok(()), |old| Err(Reason::SchemaChanged(old.table)))
+    }
+
+    pub fn fence_of(&self, table: u32) -> u64 {
+        self.fences.get(&table).copied().unwrap_or(0)
+    }
+
+    /// Adds to what the transaction has prewritten. Repeating keys changes nothing.
+    pub fn prewrite(&mut self, prewrite: Prewrite) {
+        let Some(earlier) = self.prewrites.get_mut(&prewrite.start_ts) else {
+            self.prewrites.insert(prewrite.start_ts, Arc::new(prewrite));
+            return;
+        };
+        let mutations = &mut Arc::make_mut(earlier).mutations;
+        let in_order = mutations.last().map(|m| &m.key) < prewrite.mutations.first().map(|m| &m.key);
+        mutations.extend(prewrite.mutations);
+        if !in_order {
+            mutations.sort_by(|a, b| a.key.cmp(&b.key));
+            mutations.dedup_by(|a, b| a.key == b.key);
+        }
+    }
+
+    /// Call once the transaction's versions are in the store.
+    pub fn commit(&mut self, start_ts: Timestamp, commit_ts: Timestamp) {
+        self.last_commit = self.last_commit.max(commit_ts);
+        self.prewrites.remove(&start_ts);
+    }
+
+    /// Drops the transaction's prewrite, and refuses any that arrives late.
+    pub fn roll_back(&mut self, start_ts: Timestamp) {
+        self.prewrites.remove(&start_ts);
+        self.rolled_back.insert(start_ts);
+    }
+
+    pub fn raise_fence(&mut self, schema: SchemaVersion) {
+        self.fences.insert(schema.table, schema.version.max(self.fence_of(schema.table)));
+    }
+
+    /// The safe point refuses these transactions by itself. Replicas do this at different times,
+    /// which is why only the leader's checks, never `apply`, look at the marks.
+    pub fn forget_rollbacks_below(&mut self, safe_point: Timestamp) {
+        self.rolled_back = self.rolled_back.split_off(&safe_point);
+    }
+
+    /// The share of a region that is split off.
+    pub fn within(&self, range: &KeyRange) -> Self {
+        let share = |whole: &Prewrite| {
+            let mutations = range.select(&whole.mutations, |mutation| &mutation.key).to_vec();
+            let (primary, schemas) = (whole.primary.clone(), whole.schemas.clone());
+            let share = Prewrite { mutations, primary, schemas, ..*whole };
+            (!share.mutations.is_empty()).then(|| (share.start_ts, Arc::new(share)))
+        };
+        let mut fences = self.fences.clone();
+        fences.retain(|table, _| KeyRange::prefixed(&table.to_be_bytes()).overlaps(range));
+        Self {
+            prewrites: self.prewrites().filter_map(share).collect(),
+            rolled_back: self.rolled_back.clone(),
+            fences,
+            last_commit: self.last_commit,
+        }
+    }
+
+    /// How many keys are prewritten, all of which a manifest would hold.
+    pub fn prewritten_keys(&self) -> usize {
+        self.prewrites().map(|prewrite| prewrite.mutations.len()).sum()
+    }
+
+    pub fn oldest_holder(&self) -> Option<Holder> {
+        self.prewrites().next().and_then(any_key_of)
+    }
+
+    /// A prewrite that passed the table's fence before it was raised to `schema`.
+    pub fn holder_below(&self, schema: SchemaVersion) -> Option<Holder> {
+        let older = |used: &SchemaVersion| used.table == schema.table && used.version < schema.version;
+        self.prewrites().find(|prewrite| prewrite.schemas.iter().any(older)).and_then(any_key_of)
+    }
+}
+
+pub(super) fn holder(prewrite: &Prewrite, key: &[u8]) -> Holder {
+    Holder {
+        start_ts: prewrite.start_ts,
+        owner: prewrite.owner,
+        // Copies, lest a report keep a whole log entry in memory.
+        key: Bytes::copy_from_slice(key),
+        primary: Some(Bytes::copy_from_slice(&prewrite.primary)),
+    }
+}
+
+fn any_key_of(prewrite: &Prewrite) -> Option<Holder> {
+    prewrite.mutations.first().map(|Mutation { key, .. }| holder(prewrite, key))
+}
+
+impl From<&Ledger> for StoredLedger {
+    fn from(ledger: &Ledger) -> Self {
+        Self {
+            prewrites: ledger.prewrites().cloned().collect(),
+            rolled_back: ledger.rolled_back.iter().map(|ts| ts.0).collect(),
+            fences: ledger.fences.clone(),
+            last_commit: ledger.last_commit,
+        }
+    }
+}
+
+impl From<StoredLedger> for Ledger {
+    fn from(stored: StoredLedger) -> Self {
+        Self {
+            prewrites: stored.prewrites.into_iter().map(|p| (p.start_ts, Arc::new(p))).collect(),
+            rolled_back: stored.rolled_back.into_iter().map(Timestamp).collect(),
+            fences: stored.fences,
+            last_commit: stored.last_commit,
+        }
+    }
+}
