@@ -8,8 +8,12 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngCore, SeedableRng};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 /// Work that must stay off the threads that drive Raft and the network.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -45,6 +49,12 @@ impl Env {
     /// The real machine, spawning on the tokio runtime that this is called from.
     pub fn system() -> Self {
         Self::new(Arc::new(System::new()))
+    }
+
+    /// For tests on a paused runtime: jobs run on the spot, and the wall clock follows tokio's.
+    pub fn seeded(seed: u64) -> Self {
+        let rng = Mutex::new(StdRng::seed_from_u64(seed));
+        Self::new(Arc::new(Seeded { started: Instant::now(), rng }))
     }
 
     /// Milliseconds since the Unix epoch. May jump either way.
@@ -149,5 +159,33 @@ impl Platform for System {
 
     fn cores(&self) -> usize {
         self.compute.current_num_threads()
+    }
+}
+
+struct Seeded {
+    started: Instant,
+    rng: Mutex<StdRng>,
+}
+
+impl Platform for Seeded {
+    fn wall_ms(&self) -> u64 {
+        const EARLY_2027_MS: u64 = 1_800_000_000_000;
+        EARLY_2027_MS + self.started.elapsed().as_millis() as u64
+    }
+
+    fn random(&self) -> u64 {
+        self.rng.lock().next_u64()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+
+    fn run(&self, _: Pool, job: Job) {
+        job();
+    }
+
+    fn cores(&self) -> usize {
+        2
     }
 }

@@ -29,8 +29,6 @@
 mod conflicts;
 mod ledger;
 mod row_locks;
-#[cfg(test)]
-mod tests;
 mod validate;
 
 pub(crate) use conflicts::{Obstacle, Transactions, Wanted};

@@ -80,7 +80,9 @@ impl RowLocks {
             self.holders.clear();
             self.holders.shrink_to(KEPT_CAPACITY);
         } else {
-            held.keys.iter().for_each(|key| drop(self.holders.remove(key)));
+            for key in &held.keys {
+                self.holders.remove(key);
+            }
         }
     }
 

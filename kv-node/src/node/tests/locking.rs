@@ -1,0 +1,137 @@
+//! Live transactions meeting each other.
+
+use copra_kv_client::KvError;
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::*;
+
+async fn increment(client: &KvClient, names: &[&str]) {
+    let mut txn = client.begin();
+    let keys: Vec<_> = names.iter().map(|name| key(name)).collect();
+    for (key, row) in keys.iter().zip(txn.lock(&keys, PATIENT).await.unwrap()) {
+        let count: u32 = row.value.map_or(0, |value| str::from_utf8(&value).unwrap().parse().unwrap());
+        txn.put(key.clone(), (count + 1).to_string().into()).unwrap();
+    }
+    // Long enough for the others to queue, and for some of their waits to outlast a slice.
+    sleep(Duration::from_millis(10)).await;
+    txn.commit().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn writers_of_the_same_rows_all_succeed_in_turn_while_the_region_splits() {
+    let world = World::new().await;
+    let orders = [["a", "z"], ["z", "a"]];
+    let writers = join_all((0..40).map(|n| increment(&world.client, &orders[n % 2])));
+    let splitter = async {
+        sleep(Duration::from_millis(105)).await;
+        world.split(&["m"]).await;
+        world.client.flush(KeyRange::all(), true).await.unwrap();
+    };
+    tokio::join!(writers, splitter);
+    assert_eq!(world.contents().await, "a=40 z=40");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_keeps_its_rows_while_a_lock_reads_the_newest() {
+    let world = World::new().await;
+    world.write(&[("a", "old")]).await;
+    let mut txn = world.client.begin();
+    let snapshot = txn.snapshot().await.unwrap();
+    world.write(&[("a", "new"), ("b", "new")]).await;
+
+    assert_eq!(snapshot.get(&[key("b"), key("a"), key("b")]).await.unwrap(), [None, Some("old".into()), None]);
+    let row = txn.lock(&[key("a")], PATIENT).await.unwrap().remove(0);
+    assert_eq!(row.value.unwrap(), "new");
+    assert!(row.commit_ts > snapshot.ts());
+    assert_eq!(world.contents().await, "a=new b=new", "a row lock stops no reader");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_holder_is_waited_for_only_as_long_as_asked() {
+    let world = World::new().await;
+    let (mut holder, mut waiter) = (world.client.begin(), world.client.begin());
+    set(&mut holder, "b", "held").await;
+    let keys = [key("a"), key("b")];
+    assert_eq!(waiter.lock(&keys, LockWait::NoWait).await, Err(KvError::LockNotAvailable));
+    // Far longer than a dead client's locks last.
+    let wait = LockWait::For(Duration::from_secs(30));
+    assert_eq!(waiter.lock(&keys, wait).await, Err(KvError::LockWaitTimeout));
+
+    waiter.rollback().await;
+    holder.lock(&[key("a")], LockWait::NoWait).await.unwrap();
+    holder.commit().await.unwrap();
+    assert_eq!(world.contents().await, "b=held");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_of_two_deadlocked_transactions_is_refused() {
+    let world = World::new().await;
+    world.split(&["m"]).await;
+    let cross = async |first, second| {
+        let mut txn = world.client.begin();
+        set(&mut txn, first, first).await;
+        sleep(Duration::from_millis(10)).await;
+        txn.lock(&[key(second)], PATIENT).await?;
+        txn.commit().await.map(drop)
+    };
+    let outcomes = tokio::join!(cross("a", "z"), cross("z", "a"));
+    let survivor = match outcomes {
+        (Ok(()), Err(KvError::Deadlock)) => "a=a",
+        (Err(KvError::Deadlock), Ok(())) => "z=z",
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(world.contents().await, survivor);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_insert_of_an_existing_key_writes_nothing_in_any_region() {
+    let world = World::new().await;
+    world.write(&[("z", "first")]).await;
+    for split in [false, true] {
+        if split {
+            world.split(&["m"]).await;
+        }
+        let mut txn = world.client.begin();
+        txn.insert(key("a"), "second".into()).unwrap();
+        txn.insert(key("z"), "second".into()).unwrap();
+        assert_eq!(txn.commit().await, Err(KvError::AlreadyExists { key: key("z") }));
+        assert_eq!(world.contents().await, "z=first");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unlocked_insert_waits_for_the_keys_holder() {
+    let world = World::new().await;
+    let (mut holder, mut inserter) = (world.client.begin(), world.client.begin());
+    set(&mut holder, "a", "holder").await;
+    inserter.insert(key("a"), "inserter".into()).unwrap();
+    let slow_commit = async {
+        sleep(Duration::from_secs(1)).await;
+        holder.commit().await.unwrap();
+    };
+    let (inserted, ()) = tokio::join!(inserter.commit(), slow_commit);
+    assert_eq!(inserted, Err(KvError::AlreadyExists { key: key("a") }));
+    assert_eq!(world.contents().await, "a=holder");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_lost_in_a_crash_matters_only_if_another_took_it() {
+    let mut world = World::new().await;
+    let [mut undisturbed, mut overwritten, mut guard_only] = [(); 3].map(|()| world.client.begin());
+    set(&mut undisturbed, "a", "kept").await;
+    set(&mut overwritten, "b", "lost").await;
+    set(&mut guard_only, "c", "lost").await;
+    guard_only.lock(&[key("guard")], PATIENT).await.unwrap();
+    world.crash().await;
+
+    let mut thief = world.client.begin();
+    set(&mut thief, "b", "thief").await;
+    thief.lock(&[key("guard")], PATIENT).await.unwrap();
+    thief.commit().await.unwrap();
+
+    undisturbed.commit().await.unwrap();
+    assert_eq!(overwritten.commit().await, Err(KvError::LockLost));
+    assert_eq!(guard_only.commit().await, Err(KvError::LockLost));
+    assert_eq!(world.contents().await, "a=kept b=thief");
+}
