@@ -19,6 +19,7 @@ use crate::storage::Storage;
 
 /// How long one write waits for a flush to make room before it is sent away to try again.
 const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+const TIMESTAMP_WAIT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Context {
     pub config: KvNodeConfig,
@@ -53,9 +54,13 @@ impl Context {
         if ts < safe_point { Err(Reason::TooOld(safe_point)) } else { Ok(()) }
     }
 
+    /// Gives up sooner than the caller would, which then knows that nothing was written.
     pub async fn timestamp(&self) -> Result<Timestamp, Reason> {
-        let now = self.coordinator.now().await;
-        Ok(now.map_err(|error| Reason::Failed(error.to_string()))?.ts)
+        match timeout(TIMESTAMP_WAIT, self.coordinator.now()).await {
+            Ok(Ok(now)) => Ok(now.ts),
+            Ok(Err(error)) => Err(Reason::Busy(error.to_string())),
+            Err(_) => Err(Reason::Busy(format!("node {} cannot reach a coordinator", self.node))),
+        }
     }
 
     /// Holds a write back while the row stores are over their budget.

@@ -74,10 +74,6 @@ impl Transactions {
                 return Some(Obstacle::Held(holder(prewrite, key)));
             }
         }
-        // Nobody has been told of a commit that is still latched, so "the newest" may precede it.
-        if ts == Timestamp::MAX {
-            return None;
-        }
         let mut earlier = self.latches.range(..ts).map(|(_, latch)| latch);
         let in_the_way = earlier.any(|latch| {
             let may_commit_below = latch.commit_ts.is_none_or(|commit_ts| commit_ts <= ts);
