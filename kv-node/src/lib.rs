@@ -1,8 +1,8 @@
 //! Copra's KV node: storage, transactions, regions and the coprocessor.
 
-pub mod storage;
 mod node;
 mod region;
+pub mod storage;
 mod txn;
 
 pub use node::{KvNode, KvNodeConfig, StartError, Stores};

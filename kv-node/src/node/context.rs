@@ -1,7 +1,7 @@
 //! What all the replicas of a node share.
 
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use copra_kv_client::CoordinatorClient;
@@ -11,8 +11,8 @@ use copra_proto::kv::Reason;
 use copra_replication::{Fatal, MetaStore};
 use futures::FutureExt;
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::KvNodeConfig;
 use crate::storage::Storage;

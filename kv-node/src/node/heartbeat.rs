@@ -63,8 +63,12 @@ impl Heartbeat {
             let report = timeout(REPORT_WAIT, replica.report()).await.ok()?.ok()?;
             Some(((replica.region.id, progress), report))
         });
-        let (progress, regions): (Vec<_>, _) = join_all(reports).await.into_iter().flatten().unzip();
-        let orders = context.coordinator.call(NodeHeartbeat { node: context.node, regions, taken_at }).await?;
+        let (progress, regions): (Vec<_>, _) =
+            join_all(reports).await.into_iter().flatten().unzip();
+        let orders = context
+            .coordinator
+            .call(NodeHeartbeat { node: context.node, regions, taken_at })
+            .await?;
         self.reported.extend(progress);
         Ok(orders)
     }

@@ -130,14 +130,18 @@ impl KvNode {
         transport: Arc<dyn RaftTransport>,
     ) -> Result<Self, StartError> {
         let (stored, cache_bytes) = (meta.clone(), config.cache_bytes);
-        let (identity, manifests, storage) = env.blocking(move || load(&*stored, files, cache_bytes)).await?;
+        let (identity, manifests, storage) =
+            env.blocking(move || load(&*stored, files, cache_bytes)).await?;
         let cluster = identity.map(|identity| identity.cluster);
-        let coordinator = CoordinatorClient::connect(network, &config.coordinators, cluster).await?;
+        let coordinator =
+            CoordinatorClient::connect(network, &config.coordinators, cluster).await?;
         let Identity { cluster, node } = match identity {
             Some(identity) => identity,
             None => Identity::create(&env, meta.clone(), &coordinator).await?,
         };
-        coordinator.call_patiently(RegisterNode { node: Node { id: node, addr: config.addr.clone() } }).await?;
+        coordinator
+            .call_patiently(RegisterNode { node: Node { id: node, addr: config.addr.clone() } })
+            .await?;
 
         let addresses = Addresses::default();
         let known = addresses.clone();
@@ -163,8 +167,12 @@ impl KvNode {
             replicas.resume(&host, manifest).await?;
         }
         upkeep::start(&replicas);
-        let heartbeat =
-            Heartbeat { replicas: replicas.clone(), host: host.clone(), addresses, reported: Default::default() };
+        let heartbeat = Heartbeat {
+            replicas: replicas.clone(),
+            host: host.clone(),
+            addresses,
+            reported: Default::default(),
+        };
         replicas.context.spawn(heartbeat.run());
         Ok(Self { replicas, host, _directory: None })
     }

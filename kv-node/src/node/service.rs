@@ -61,7 +61,9 @@ impl Service {
 
     fn with_directions(&self, target: Target, reason: Reason) -> Reason {
         match reason {
-            Reason::StaleRegion(_) => Reason::StaleRegion(NewRegions { regions: self.0.around(target.region) }),
+            Reason::StaleRegion(_) => {
+                Reason::StaleRegion(NewRegions { regions: self.0.around(target.region) })
+            }
             reason => reason,
         }
     }
@@ -78,10 +80,13 @@ impl Service {
             Call::CheckStatus(check) => replica.check_status(check).await.map(Reply::CheckStatus),
             Call::Fence(fence) => replica.fence(fence.schema).await.map(Reply::Fence),
             Call::Describe(_) => replica.describe().await.map(Reply::Describe),
-            Call::Split(split) => {
-                self.to_the_end(async move { replica.split(split.keys).await }).await.map(Reply::Split)
+            Call::Split(split) => self
+                .to_the_end(async move { replica.split(split.keys).await })
+                .await
+                .map(Reply::Split),
+            Call::Flush(flush) => {
+                self.to_the_end(rewrite(replica, flush.compact)).await.map(Reply::Flush)
             }
-            Call::Flush(flush) => self.to_the_end(rewrite(replica, flush.compact)).await.map(Reply::Flush),
         }
     }
 

@@ -37,13 +37,15 @@ async fn flush(replicas: Arc<Replicas>) {
     let mut unflushed_since = BTreeMap::<RegionId, Instant>::new();
     loop {
         let _ = timeout(FLUSH_CHECK_INTERVAL, context.flush_wanted.notified()).await;
-        let sized = replicas.all().into_iter().map(|replica| (replica.store.row_store_bytes(), replica));
+        let sized =
+            replicas.all().into_iter().map(|replica| (replica.store.row_store_bytes(), replica));
         let mut unflushed: Vec<_> = sized.filter(|(bytes, _)| *bytes > 0).collect();
         unflushed.sort_by_key(|(bytes, _)| Reverse(*bytes));
         for (bytes, replica) in unflushed {
             let since = *unflushed_since.entry(replica.region.id).or_insert_with(Instant::now);
             let pressed = context.storage.row_store_bytes() > context.config.row_store_bytes / 2;
-            let due = bytes > context.config.region_bytes / 2 || since.elapsed() > MAX_ROW_STORE_AGE;
+            let due =
+                bytes > context.config.region_bytes / 2 || since.elapsed() > MAX_ROW_STORE_AGE;
             if pressed || (due && replica.prewritten_keys() <= MAX_PREWRITTEN_KEYS) {
                 replica.flush_or_warn().await;
                 unflushed_since.remove(&replica.region.id);
@@ -58,7 +60,9 @@ async fn compact(replicas: Arc<Replicas>) {
         for replica in replicas.all() {
             match replica.compact(Compaction::AsNeeded).await {
                 Ok(compacted) => worked |= compacted,
-                Err(error) => tracing::warn!("region {} could not compact: {error}", replica.region.id),
+                Err(error) => {
+                    tracing::warn!("region {} could not compact: {error}", replica.region.id)
+                }
             }
         }
         if !worked {

@@ -34,7 +34,8 @@ impl Replica {
             drop(state);
             (self.store.freeze(), ledger)
         };
-        let (change, ledger) = self.context.env.blocking(move || (flush.write(), (&ledger).into())).await;
+        let (change, ledger) =
+            self.context.env.blocking(move || (flush.write(), (&ledger).into())).await;
         manifest.ledger = ledger;
         self.replace_runs(durable, manifest, change.map_err(Fatal::new)?).await?;
         self.group.set_durable(durable.applied);
@@ -45,7 +46,9 @@ impl Replica {
     pub async fn compact(&self, how: Compaction) -> Result<bool, Fatal> {
         let _compacting = self.compacting.lock().await;
         let safe_point = self.context.safe_point();
-        let Some(compaction) = self.store.plan_compaction(safe_point, how) else { return Ok(false) };
+        let Some(compaction) = self.store.plan_compaction(safe_point, how) else {
+            return Ok(false);
+        };
         let change = self.context.env.blocking(|| compaction.write()).await.map_err(Fatal::new)?;
 
         let mut durable = self.durable.lock().await;

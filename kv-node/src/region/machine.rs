@@ -44,7 +44,9 @@ impl StateMachine for Machine {
         };
         let Ok(Command { version, action: Some(action) }) = command else {
             let region = replica.region.id;
-            return Err(Fatal::new(format!("entry {index} of region {region} is of an unknown kind")));
+            return Err(Fatal::new(format!(
+                "entry {index} of region {region} is of an unknown kind"
+            )));
         };
         if version != replica.region.version {
             replica.state.lock().applied = index;

@@ -65,7 +65,8 @@ impl Manifest {
         let meta = context.meta.clone();
         let written = context.env.blocking(move || meta.write(batch)).await;
         // Which state is on disk is unknown now, and only a restart finds out.
-        written.map_err(|error| context.fail(Fatal::new(format!("cannot write a manifest: {error}"))))
+        written
+            .map_err(|error| context.fail(Fatal::new(format!("cannot write a manifest: {error}"))))
     }
 }
 

@@ -123,7 +123,10 @@ impl Replica {
     }
 
     /// Refuses keys that are out of order or outside the region.
-    fn check_keys<'k>(&self, mut keys: impl Iterator<Item = &'k bytes::Bytes>) -> Result<(), Reason> {
+    fn check_keys<'k>(
+        &self,
+        mut keys: impl Iterator<Item = &'k bytes::Bytes>,
+    ) -> Result<(), Reason> {
         let Some(first) = keys.next() else { return Ok(()) };
         let last = keys.try_fold(first, |previous, key| (previous < key).then_some(key));
         let range = &self.region.range;

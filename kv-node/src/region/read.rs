@@ -12,7 +12,6 @@ use copra_proto::metadata::{Empty, Holder, KeyRange};
 
 use super::Replica;
 use super::wait::Look;
-use crate::coprocessor;
 use crate::storage::View;
 use crate::txn::Wanted;
 
@@ -38,11 +37,15 @@ impl Replica {
     /// The view is pinned, so the task runs to its end whatever becomes of the region.
     pub async fn coprocess(&self, task: Task) -> Result<PageStream, Reason> {
         let view = self.view_of_ranges(task.ts, &task.ranges).await?;
-        Ok(coprocessor::run(self.context.env.clone(), view, task))
+        drop(view);
+        Err(Reason::Failed("this node has no coprocessor".into()))
     }
 
     /// Repeating a lock that was granted reads the keys again.
-    pub async fn lock(&self, Lock { start_ts, owner, keys, wait_ms }: Lock) -> Result<Locked, Reason> {
+    pub async fn lock(
+        &self,
+        Lock { start_ts, owner, keys, wait_ms }: Lock,
+    ) -> Result<Locked, Reason> {
         self.check_keys(keys.iter())?;
         let patience = Duration::from_millis(wait_ms.into());
         let (view, as_of) = self
@@ -56,7 +59,10 @@ impl Replica {
                     Some((_, obstacle)) => Look::Queue(obstacle, keys[free].clone(), start_ts),
                     // The next writer of these keys fetches its commit timestamp after now, so
                     // above both of these.
-                    None => Look::Clear((self.store.view(), transactions.ledger.last_commit().max(start_ts))),
+                    None => Look::Clear((
+                        self.store.view(),
+                        transactions.ledger.last_commit().max(start_ts),
+                    )),
                 })
             })
             .await?;
@@ -64,7 +70,8 @@ impl Replica {
     }
 
     pub fn unlock(&self, start_ts: Timestamp) -> Result<Empty, Reason> {
-        let mut state = self.state_in(self.group.leading_term().ok_or_else(|| self.not_leader())?)?;
+        let mut state =
+            self.state_in(self.group.leading_term().ok_or_else(|| self.not_leader())?)?;
         state.transactions.row_locks.release(start_ts);
         self.wake(&state);
         Ok(Empty {})
@@ -110,9 +117,17 @@ impl Replica {
         Ok(view)
     }
 
-    async fn values(&self, view: View, keys: Vec<Bytes>, ts: Timestamp) -> Result<Vec<Value>, Reason> {
+    async fn values(
+        &self,
+        view: View,
+        keys: Vec<Bytes>,
+        ts: Timestamp,
+    ) -> Result<Vec<Value>, Reason> {
         let found = self.sized_for(keys.len(), move || view.get_many(&keys, ts)).await?;
-        Ok(found.into_iter().map(|found| Value { value: found.value, commit_ts: found.commit_ts }).collect())
+        Ok(found
+            .into_iter()
+            .map(|found| Value { value: found.value, commit_ts: found.commit_ts })
+            .collect())
     }
 
     /// Runs a read of so many keys here if that is quicker than changing threads.

@@ -63,9 +63,14 @@ impl Replicas {
     }
 
     /// Starts the Raft group of a manifest that is in sled.
-    pub async fn resume(self: &Arc<Self>, host: &Host<Machine>, manifest: Manifest) -> Result<(), Fatal> {
+    pub async fn resume(
+        self: &Arc<Self>,
+        host: &Host<Machine>,
+        manifest: Manifest,
+    ) -> Result<(), Fatal> {
         let (region, applied) = (manifest.region.id, manifest.applied);
-        let foreign = || Fatal::new(format!("region {region} is stored here but has no replica here"));
+        let foreign =
+            || Fatal::new(format!("region {region} is stored here but has no replica here"));
         let peer = manifest.region.peer_on(self.context.node).ok_or_else(foreign)?.id;
         let vacancy = host.reserve(region, peer).await?.ok_or_else(foreign)?;
         let machine = self.open(vacancy.group(), manifest).await?;
@@ -75,8 +80,14 @@ impl Replicas {
 
     /// Creates this node's replica of the cluster's first region, unless the node has any replica
     /// already: then that region is either here or has split, and comes by snapshot.
-    pub async fn bootstrap(self: &Arc<Self>, host: &Host<Machine>, region: Region) -> Result<(), Fatal> {
-        let Some(peer) = region.peer_on(self.context.node).map(|peer| peer.id) else { return Ok(()) };
+    pub async fn bootstrap(
+        self: &Arc<Self>,
+        host: &Host<Machine>,
+        region: Region,
+    ) -> Result<(), Fatal> {
+        let Some(peer) = region.peer_on(self.context.node).map(|peer| peer.id) else {
+            return Ok(());
+        };
         if !self.table.read().replicas.is_empty() {
             return Ok(());
         }
@@ -90,12 +101,17 @@ impl Replicas {
         Ok(())
     }
 
-    pub(super) async fn open(self: &Arc<Self>, group: Group<Machine>, manifest: Manifest) -> Result<Machine, Fatal> {
+    pub(super) async fn open(
+        self: &Arc<Self>,
+        group: Group<Machine>,
+        manifest: Manifest,
+    ) -> Result<Machine, Fatal> {
         let storage = self.context.storage.clone();
         let (range, runs) = (manifest.region.range.clone(), manifest.runs.clone());
         let store = self.context.env.blocking(move || storage.open_region(range, &runs)).await;
         let store = store.map_err(Fatal::new)?;
-        let replica = Replica::new(self.context.clone(), group, manifest, store, RowLocks::default());
+        let replica =
+            Replica::new(self.context.clone(), group, manifest, store, RowLocks::default());
         self.put([replica.clone()]);
         Ok(Machine { replica, replicas: self.clone() })
     }
@@ -111,7 +127,8 @@ impl Replicas {
         let mut table = self.table.write();
         let others = table.replicas.values().filter(|replica| replica.region.id != region.id);
         let mut taken = others.map(|replica| &replica.region.range).chain(table.claims.values());
-        if taken.any(|range| range.overlaps(&region.range)) || table.claims.contains_key(&region.id) {
+        if taken.any(|range| range.overlaps(&region.range)) || table.claims.contains_key(&region.id)
+        {
             return None;
         }
         table.claims.insert(region.id, region.range.clone());

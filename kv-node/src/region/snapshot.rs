@@ -40,8 +40,10 @@ impl Replica {
             self.flush_holding(&mut durable).await.map_err(SnapshotError::new)?;
         }
         let manifest = Bytes::from(durable.encode_to_vec());
-        let descriptor = Descriptor { region: self.region.clone(), manifest_bytes: manifest.len() as u64 };
-        let head: Vec<_> = manifest.chunks(CHUNK_BYTES).map(|chunk| Ok(manifest.slice_ref(chunk))).collect();
+        let descriptor =
+            Descriptor { region: self.region.clone(), manifest_bytes: manifest.len() as u64 };
+        let head: Vec<_> =
+            manifest.chunks(CHUNK_BYTES).map(|chunk| Ok(manifest.slice_ref(chunk))).collect();
 
         let (export, env) = (self.store.export(), self.context.env.clone());
         let runs = stream::try_unfold(0, move |offset| {

@@ -83,7 +83,9 @@ impl Machine {
                 let absent = || Fatal::new(format!("region {} has no replica here", region.id));
                 let peer = region.peer_on(context.node).ok_or_else(absent)?.id;
                 // The piece is already here, made from a later snapshot: leave it alone.
-                let Some(vacancy) = parent.group.split_off(region.id, peer).await? else { continue };
+                let Some(vacancy) = parent.group.split_off(region.id, peer).await? else {
+                    continue;
+                };
                 Some(vacancy)
             };
             let mut manifest = Manifest::empty(region);
@@ -97,12 +99,14 @@ impl Machine {
         Manifest::save_all(context, &manifests).await?;
         parent.group.set_durable(index);
 
-        let ranges: Vec<_> = manifests.iter().map(|manifest| manifest.region.range.clone()).collect();
+        let ranges: Vec<_> =
+            manifests.iter().map(|manifest| manifest.region.range.clone()).collect();
         let stores = parent.store.split(&ranges);
         let mut state = parent.state.lock();
         let (mut replicas, mut vacancies) = (Vec::new(), Vec::new());
         for ((manifest, vacancy), store) in places.into_iter().zip(stores) {
-            let group = vacancy.as_ref().map_or_else(|| parent.group.clone(), |vacancy| vacancy.group());
+            let group =
+                vacancy.as_ref().map_or_else(|| parent.group.clone(), |vacancy| vacancy.group());
             let row_locks = state.transactions.row_locks.within(&manifest.region.range);
             let replica = Replica::new(context.clone(), group, manifest, store, row_locks);
             match vacancy {

@@ -60,14 +60,17 @@ impl Replica {
                         if let Some(elsewhere) = place.ticket.take_if(|ticket| ticket.key != key) {
                             row_locks.leave(&elsewhere);
                         }
-                        let ticket = place.ticket.get_or_insert_with(|| row_locks.enqueue(key, start_ts));
+                        let ticket =
+                            place.ticket.get_or_insert_with(|| row_locks.enqueue(key, start_ts));
                         (obstacle, Some(ticket.turn.clone()))
                     }
                 }
             };
             let since = *waiting_since.get_or_insert_with(Instant::now);
             let (deadline, refusal) = match obstacle {
-                Obstacle::Held(holder) => (since + patience.min(LONGEST_WAIT), Reason::Blocked(holder)),
+                Obstacle::Held(holder) => {
+                    (since + patience.min(LONGEST_WAIT), Reason::Blocked(holder))
+                }
                 Obstacle::Passing => (since + LONGEST_WAIT, Reason::Busy("a write is slow".into())),
             };
             let now = Instant::now();
@@ -75,7 +78,8 @@ impl Replica {
                 return Err(refusal);
             }
             // A latch in the way may turn into a lock, which this waiter would not be woken for.
-            let deadline = if now < since + patience { deadline.min(since + patience) } else { deadline };
+            let deadline =
+                if now < since + patience { deadline.min(since + patience) } else { deadline };
             let _ = match turn {
                 Some(turn) => timeout_at(deadline, turn.notified()).await,
                 None => timeout_at(deadline, changed).await,

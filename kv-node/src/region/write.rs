@@ -67,10 +67,12 @@ impl Replica {
         }
         self.context.check_history_kept(prewrite.start_ts)?;
 
-        let (view, last_commit, checked) = (latch.view.clone(), latch.last_commit, prewrite.clone());
+        let (view, last_commit, checked) =
+            (latch.view.clone(), latch.last_commit, prewrite.clone());
         let (earlier_commit, writes) = self
             .sized_for(prewrite.mutations.len(), move || {
-                validate(&view, last_commit, &checked).map(|earlier| (earlier, Prewrite::clone(&checked)))
+                validate(&view, last_commit, &checked)
+                    .map(|earlier| (earlier, Prewrite::clone(&checked)))
             })
             .await?;
         if earlier_commit.is_some() {
@@ -148,7 +150,9 @@ impl Replica {
             if transactions.is_latched(start_ts) {
                 return Ok(Look::Wait(Obstacle::Passing));
             }
-            if let Some((index, obstacle)) = transactions.write_obstacle(start_ts, mutations, |m| &m.key) {
+            if let Some((index, obstacle)) =
+                transactions.write_obstacle(start_ts, mutations, |m| &m.key)
+            {
                 return Ok(Look::Queue(obstacle, mutations[index].key.clone(), start_ts));
             }
             transactions.latch(start_ts, prewrite.cloned());

@@ -114,7 +114,11 @@ impl Transactions {
             Some(holder) => Some(Obstacle::Held(self.row_locks.describe(holder, key))),
             None => self.row_locks.is_promised(key, start_ts).then_some(Obstacle::Passing),
         };
-        items.iter().enumerate().find_map(|(index, item)| Some((index, locked(key(item))?))).or(found)
+        items
+            .iter()
+            .enumerate()
+            .find_map(|(index, item)| Some((index, locked(key(item))?)))
+            .or(found)
     }
 }
 

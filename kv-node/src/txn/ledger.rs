@@ -68,7 +68,8 @@ impl Ledger {
             return;
         };
         let mutations = &mut Arc::make_mut(earlier).mutations;
-        let in_order = mutations.last().map(|m| &m.key) < prewrite.mutations.first().map(|m| &m.key);
+        let in_order =
+            mutations.last().map(|m| &m.key) < prewrite.mutations.first().map(|m| &m.key);
         mutations.extend(prewrite.mutations);
         if !in_order {
             mutations.sort_by(|a, b| a.key.cmp(&b.key));
@@ -127,7 +128,8 @@ impl Ledger {
 
     /// A prewrite that passed the table's fence before it was raised to `schema`.
     pub fn holder_below(&self, schema: SchemaVersion) -> Option<Holder> {
-        let older = |used: &SchemaVersion| used.table == schema.table && used.version < schema.version;
+        let older =
+            |used: &SchemaVersion| used.table == schema.table && used.version < schema.version;
         self.prewrites().find(|prewrite| prewrite.schemas.iter().any(older)).and_then(any_key_of)
     }
 }

@@ -96,7 +96,8 @@ impl RowLocks {
     pub fn within(&self, range: &KeyRange) -> Self {
         let mut share = Self::default();
         for (start_ts, held) in &self.held {
-            let keys: Vec<_> = held.keys.iter().filter(|key| range.contains(key)).cloned().collect();
+            let keys: Vec<_> =
+                held.keys.iter().filter(|key| range.contains(key)).cloned().collect();
             share.grant(*start_ts, held.owner, &keys);
         }
         share
@@ -104,7 +105,8 @@ impl RowLocks {
 
     pub fn enqueue(&mut self, key: Bytes, start_ts: Timestamp) -> Ticket {
         self.tickets += 1;
-        let ticket = Ticket { key: key.clone(), place: (start_ts, self.tickets), turn: Arc::default() };
+        let ticket =
+            Ticket { key: key.clone(), place: (start_ts, self.tickets), turn: Arc::default() };
         self.queues.entry(key).or_default().insert(ticket.place, ticket.turn.clone());
         ticket
     }
@@ -120,6 +122,9 @@ impl RowLocks {
 
     /// Sends the first waiter for each key to look again.
     pub fn wake_first_waiters(&self) {
-        self.queues.values().filter_map(|queue| queue.values().next()).for_each(|turn| turn.notify_one());
+        self.queues
+            .values()
+            .filter_map(|queue| queue.values().next())
+            .for_each(|turn| turn.notify_one());
     }
 }

@@ -42,7 +42,11 @@ pub(crate) fn validate(
     Ok(None)
 }
 
-fn check_locks_held(view: &View, last_commit: Timestamp, mutations: &[Mutation]) -> Result<(), Reason> {
+fn check_locks_held(
+    view: &View,
+    last_commit: Timestamp,
+    mutations: &[Mutation],
+) -> Result<(), Reason> {
     let locks = mutations.iter().filter_map(|m| Some((&m.key, Timestamp(m.unchanged_since?))));
     let (keys, as_of): (Vec<_>, Vec<_>) = locks.filter(|(_, as_of)| *as_of < last_commit).unzip();
     let Some(oldest) = as_of.iter().min() else { return Ok(()) };

@@ -10,7 +10,8 @@ async fn increment(client: &KvClient, names: &[&str]) {
     let mut txn = client.begin();
     let keys: Vec<_> = names.iter().map(|name| key(name)).collect();
     for (key, row) in keys.iter().zip(txn.lock(&keys, PATIENT).await.unwrap()) {
-        let count: u32 = row.value.map_or(0, |value| str::from_utf8(&value).unwrap().parse().unwrap());
+        let count: u32 =
+            row.value.map_or(0, |value| str::from_utf8(&value).unwrap().parse().unwrap());
         txn.put(key.clone(), (count + 1).to_string().into()).unwrap();
     }
     // Long enough for the others to queue, and for some of their waits to outlast a slice.
@@ -40,7 +41,10 @@ async fn a_snapshot_keeps_its_rows_while_a_lock_reads_the_newest() {
     let snapshot = txn.snapshot().await.unwrap();
     world.write(&[("a", "new"), ("b", "new")]).await;
 
-    assert_eq!(snapshot.get(&[key("b"), key("a"), key("b")]).await.unwrap(), [None, Some("old".into()), None]);
+    assert_eq!(
+        snapshot.get(&[key("b"), key("a"), key("b")]).await.unwrap(),
+        [None, Some("old".into()), None]
+    );
     let row = txn.lock(&[key("a")], PATIENT).await.unwrap().remove(0);
     assert_eq!(row.value.unwrap(), "new");
     assert!(row.commit_ts > snapshot.ts());

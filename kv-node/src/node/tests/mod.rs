@@ -15,7 +15,9 @@ use copra_kv_client::{KvClient, LockWait, Transaction};
 use copra_proto::coprocessor::{PageStream, Task};
 use copra_proto::env::Env;
 use copra_proto::ids::{ClientId, Timestamp};
-use copra_proto::kv::{KvService, Mutation, Op, Prewrite, Reason, Request, Response, Target, request, response};
+use copra_proto::kv::{
+    KvService, Mutation, Op, Prewrite, Reason, Request, Response, Target, request, response,
+};
 use copra_proto::metadata::{KeyRange, Owner};
 use copra_proto::raft::GrpcRaftTransport;
 use copra_proto::service::{Call, LocalNetwork, RpcError};
@@ -48,7 +50,9 @@ impl KvService for Lossy {
     async fn call(&self, request: Request) -> Result<Response, RpcError> {
         let is_prewrite = matches!(request.body, Some(request::Body::Prewrite(_)));
         let response = self.node.call(request).await;
-        if is_prewrite && self.replies_to_lose.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_ok() {
+        if is_prewrite
+            && self.replies_to_lose.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_ok()
+        {
             return Err(RpcError::NoAnswer("kv".into()));
         }
         response
@@ -80,19 +84,34 @@ impl World {
     async fn with(config: KvNodeConfig) -> Self {
         let (env, network) = (Env::seeded(7), Arc::new(LocalNetwork::default()));
         let history = Duration::from_secs(60);
-        let settings = CoordinatorConfig { addr: "c".into(), replicas: 1, history, ..Default::default() };
+        let settings =
+            CoordinatorConfig { addr: "c".into(), replicas: 1, history, ..Default::default() };
         let stores = copra_coordinator::Stores::in_memory();
         let transport = Arc::new(GrpcRaftTransport::default());
-        let coordinator = Coordinator::start(settings, env.clone(), stores, transport).await.unwrap();
+        let coordinator =
+            Coordinator::start(settings, env.clone(), stores, transport).await.unwrap();
         network.add_coordinator("c", coordinator.service());
 
         let config = KvNodeConfig { addr: "kv".into(), coordinators: vec!["c".into()], ..config };
         let (log, files) = (Arc::new(MemoryLog::default()), MemoryFiles::default());
-        let stores = Stores { log: log.clone(), files: Arc::new(files.clone()), ..Stores::in_memory() };
+        let stores =
+            Stores { log: log.clone(), files: Arc::new(files.clone()), ..Stores::in_memory() };
         let replies_to_lose = Arc::default();
         let node = start_node(&config, &env, &stores, &network, &replies_to_lose).await;
-        let client = KvClient::connect(env.clone(), network.clone(), &config.coordinators).await.unwrap();
-        Self { client, node, replies_to_lose, config, env, network, stores, log, files, _coordinator: coordinator }
+        let client =
+            KvClient::connect(env.clone(), network.clone(), &config.coordinators).await.unwrap();
+        Self {
+            client,
+            node,
+            replies_to_lose,
+            config,
+            env,
+            network,
+            stores,
+            log,
+            files,
+            _coordinator: coordinator,
+        }
     }
 
     /// Restarts the KV node without whatever it had not synced.
@@ -101,7 +120,9 @@ impl World {
         self.log.crash();
         self.files = self.files.crash();
         self.stores.files = Arc::new(self.files.clone());
-        self.node = start_node(&self.config, &self.env, &self.stores, &self.network, &self.replies_to_lose).await;
+        self.node =
+            start_node(&self.config, &self.env, &self.stores, &self.network, &self.replies_to_lose)
+                .await;
     }
 
     async fn write(&self, pairs: &[(&str, &str)]) {
@@ -120,7 +141,9 @@ impl World {
     async fn contents(&self) -> String {
         let snapshot = self.client.snapshot().await.unwrap();
         let pairs = snapshot.scan(KeyRange::all(), usize::MAX).await.unwrap();
-        let shown = pairs.iter().map(|(key, value)| format!("{}={}", key[8..].escape_ascii(), value.escape_ascii()));
+        let shown = pairs
+            .iter()
+            .map(|(key, value)| format!("{}={}", key[8..].escape_ascii(), value.escape_ascii()));
         shown.collect::<Vec<_>>().join(" ")
     }
 
@@ -133,7 +156,8 @@ impl World {
     where
         C: Call<request::Body, response::Body>,
     {
-        let region = self.client.regions(KeyRange::point(key(name))).await.unwrap().remove(0).region;
+        let region =
+            self.client.regions(KeyRange::point(key(name))).await.unwrap().remove(0).region;
         let cluster = self.node.replicas.context.coordinator.cluster();
         let target = Target { cluster, region: region.id, version: region.version };
         let request = Request { call: 0, target, body: Some(call.into()) };
@@ -152,9 +176,13 @@ async fn start_node(
     replies_to_lose: &Arc<AtomicUsize>,
 ) -> KvNode {
     let transport = Arc::new(GrpcRaftTransport::default());
-    let node = KvNode::start(config.clone(), env.clone(), stores.clone(), network.clone(), transport);
+    let node =
+        KvNode::start(config.clone(), env.clone(), stores.clone(), network.clone(), transport);
     let node = node.await.unwrap();
-    network.add_kv("kv", Arc::new(Lossy { node: node.service(), replies_to_lose: replies_to_lose.clone() }));
+    network.add_kv(
+        "kv",
+        Arc::new(Lossy { node: node.service(), replies_to_lose: replies_to_lose.clone() }),
+    );
     node
 }
 

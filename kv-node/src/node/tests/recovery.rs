@@ -40,8 +40,14 @@ async fn a_reader_undoes_a_dead_clients_prewrite_for_good() {
     world.split(&["b"]).await;
     world.crash().await;
     let refused = Reason::RolledBack(Empty {});
-    assert_eq!(world.send("a", Commit { start_ts, commit_ts: world.now().await }).await.unwrap_err(), refused);
-    assert_eq!(world.send("a", prewrite(start_ts, "a", &[("a", "new")])).await.unwrap_err(), refused);
+    assert_eq!(
+        world.send("a", Commit { start_ts, commit_ts: world.now().await }).await.unwrap_err(),
+        refused
+    );
+    assert_eq!(
+        world.send("a", prewrite(start_ts, "a", &[("a", "new")])).await.unwrap_err(),
+        refused
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +56,8 @@ async fn a_primary_that_never_arrived_can_no_longer_arrive() {
     world.split(&["m"]).await;
     let start_ts = world.now().await;
     world.send("z", prewrite(start_ts, "a", &[("z", "new")])).await.unwrap();
-    let undecided = world.send("a", CheckStatus { start_ts, primary: key("a"), abort: false }).await.unwrap();
+    let undecided =
+        world.send("a", CheckStatus { start_ts, primary: key("a"), abort: false }).await.unwrap();
     assert_eq!((undecided.commit_ts, undecided.rolled_back), (None, false));
 
     world.write(&[("z", "other")]).await;
@@ -64,7 +71,10 @@ async fn a_dead_clients_row_lock_is_dropped() {
     let world = World::new().await;
     let Prewrite { start_ts, owner, .. } = prewrite(world.now().await, "a", &[]);
     for name in ["met", "never met"] {
-        world.send(name, Lock { start_ts, owner, keys: vec![key(name)], wait_ms: 0 }).await.unwrap();
+        world
+            .send(name, Lock { start_ts, owner, keys: vec![key(name)], wait_ms: 0 })
+            .await
+            .unwrap();
         match name {
             "met" => world.write(&[(name, "taken")]).await,
             _ => sleep(Duration::from_secs(30)).await,

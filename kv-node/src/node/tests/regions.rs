@@ -8,7 +8,8 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn small_limits_force_splits_and_flushes_and_a_crash_loses_nothing() {
-    let config = KvNodeConfig { region_bytes: 64 << 10, row_store_bytes: 128 << 10, ..Default::default() };
+    let config =
+        KvNodeConfig { region_bytes: 64 << 10, row_store_bytes: 128 << 10, ..Default::default() };
     let mut world = World::with(config).await;
     let name = |n: usize| format!("{:05}", n * 7919 % 10_000);
     for batch in 0..50 {
@@ -26,7 +27,8 @@ async fn small_limits_force_splits_and_flushes_and_a_crash_loses_nothing() {
     assert!(regions.is_sorted_by(|a, b| a.region.range.end == b.region.range.start));
 
     world.crash().await;
-    let expected: Vec<_> = (0..10_000).map(|n| format!("{n:05}={}", format!("{n:05}").repeat(10))).collect();
+    let expected: Vec<_> =
+        (0..10_000).map(|n| format!("{n:05}={}", format!("{n:05}").repeat(10))).collect();
     assert_eq!(world.contents().await, expected.join(" "));
 }
 
@@ -69,7 +71,10 @@ async fn a_fence_stops_older_schemas_in_every_later_piece_and_waits_for_their_pr
     let mut world = World::new().await;
     let start_ts = world.now().await;
     let schemas = vec![SchemaVersion { table: TABLE, version: 1 }];
-    world.send("a", Prewrite { schemas, ..prewrite(start_ts, "a", &[("a", "dead")]) }).await.unwrap();
+    world
+        .send("a", Prewrite { schemas, ..prewrite(start_ts, "a", &[("a", "dead")]) })
+        .await
+        .unwrap();
     world.client.fence(TABLE, 2).await.unwrap();
     assert_eq!(world.node.replicas.all()[0].prewritten_keys(), 0);
 
@@ -106,9 +111,12 @@ async fn a_node_refuses_another_cluster() {
     let world = World::new().await;
     world.node.stop().await;
     let settings = CoordinatorConfig { addr: "c".into(), replicas: 1, ..Default::default() };
-    let (stores, transport) = (copra_coordinator::Stores::in_memory(), Arc::new(GrpcRaftTransport::default()));
-    let other = Coordinator::start(settings, Env::seeded(8), stores, transport.clone()).await.unwrap();
+    let (stores, transport) =
+        (copra_coordinator::Stores::in_memory(), Arc::new(GrpcRaftTransport::default()));
+    let other =
+        Coordinator::start(settings, Env::seeded(8), stores, transport.clone()).await.unwrap();
     world.network.add_coordinator("c", other.service());
-    let refused = KvNode::start(world.config, world.env, world.stores, world.network, transport).await;
+    let refused =
+        KvNode::start(world.config, world.env, world.stores, world.network, transport).await;
     assert!(refused.err().unwrap().to_string().contains("but this node is of cluster"));
 }
