@@ -76,6 +76,8 @@ pub(crate) enum Request<M: StateMachine> {
 /// A finished log write: its number, and the groups that waited for it.
 type Written = io::Result<(u64, Vec<RegionId>)>;
 
+type Borrowed<'a, M> = (&'a mut Replica<M>, &'a mut Surroundings<M>);
+
 pub(crate) struct Driver<M: StateMachine> {
     around: Surroundings<M>,
     /// States read at start, until `run` turns them into replicas.
@@ -254,11 +256,7 @@ impl<M: StateMachine> Driver<M> {
 
     /// The replica `peer` of a group, created empty if need be. `None` if it was retired, or if
     /// another replica of the group is in the way.
-    fn replica(
-        &mut self,
-        id: RegionId,
-        peer: u64,
-    ) -> Result<Option<(&mut Replica<M>, &mut Surroundings<M>)>, Fatal> {
+    fn replica(&mut self, id: RegionId, peer: u64) -> Result<Option<Borrowed<'_, M>>, Fatal> {
         if peer == raft::INVALID_ID {
             return Ok(None);
         }
