@@ -1,0 +1,110 @@
+//! Puts values into columns.
+
+use copra_compute::temporal::fraction_unit;
+use copra_compute::{
+    DataType, DateTime, ErrorCode, EvalContext, Expr, Result, SqlError, Target, TypeKind, Value,
+    assign,
+};
+
+use crate::catalog::{Column, Table};
+use crate::planner::plan::Assignment;
+
+/// Converts a value for `column`, in the statement's row number `row`. NULL passes through.
+#[inline]
+pub(super) fn convert(
+    value: &Value,
+    from: &DataType,
+    column: &Column,
+    row: u64,
+    context: &EvalContext,
+) -> Result<Value> {
+    assign(value, from, &column.data_type, Target { column: &column.name, row }, context)
+}
+
+/// Evaluates `expr` over `input` and converts the result for `column`.
+pub(super) fn evaluate(
+    expr: &Expr,
+    input: &[Value],
+    column: &Column,
+    row: u64,
+    context: &EvalContext,
+) -> Result<Value> {
+    // A number takes as many digits of a quotient as it has room for.
+    let expr = if column.data_type.is_numeric() { expr.unrounded() } else { expr };
+    convert(&expr.eval_row(input, context)?, expr.ty(), column, row, context)
+}
+
+/// Keeps NULL out of a NOT NULL column: with an error if `is_fatal`, and otherwise with a warning
+/// and the type's zero.
+#[inline]
+pub(super) fn admit_null(
+    value: Value,
+    column: &Column,
+    is_fatal: bool,
+    context: &EvalContext,
+) -> Result<Value> {
+    if !value.is_null() || column.data_type.nullable {
+        return Ok(value);
+    }
+    let message = format!("Column '{}' cannot be null", column.name);
+    if is_fatal {
+        return Err(SqlError::new(ErrorCode::BadNull, message));
+    }
+    context.warn(ErrorCode::BadNull, message);
+    Ok(column.data_type.zero_value())
+}
+
+/// CURRENT_TIMESTAMP in a column of type `ty`.
+pub(super) fn now(ty: &DataType, context: &EvalContext) -> Value {
+    let now = if ty.kind == TypeKind::Timestamp { context.utc_now() } else { context.local_now() };
+    let micros = now.micros - now.micros % fraction_unit(ty.scale) as u32;
+    Value::Int(DateTime { micros, ..now }.pack(ty.kind))
+}
+
+/// The SET clause of an UPDATE or of ON DUPLICATE KEY UPDATE.
+pub(super) struct Assignments<'a> {
+    pub table: &'a Table,
+    pub assignments: &'a [Assignment],
+    /// Where the input row holds each of the table's columns.
+    pub columns: &'a [usize],
+    pub context: &'a EvalContext,
+}
+
+impl Assignments<'_> {
+    /// The table's row within `input`.
+    pub fn row_of(&self, input: &[Value]) -> Vec<Value> {
+        self.columns.iter().map(|&position| input[position].clone()).collect()
+    }
+
+    /// Assigns from left to right, each seeing the earlier ones. Returns the new row, if it differs
+    /// from `old`.
+    pub fn apply(
+        &self,
+        mut input: Vec<Value>,
+        old: &[Value],
+        row: u64,
+    ) -> Result<Option<Vec<Value>>> {
+        let context = self.context;
+        for assignment in self.assignments {
+            let column = &self.table.columns[assignment.column];
+            let value = evaluate(&assignment.value, &input, column, row, context)?;
+            input[self.columns[assignment.column]] =
+                admit_null(value, column, context.strict, context)?;
+        }
+        let is_same = |assignment: &Assignment| {
+            input[self.columns[assignment.column]] == old[assignment.column]
+        };
+        if self.assignments.iter().all(is_same) {
+            return Ok(None);
+        }
+        let mut new = self.row_of(&input);
+        for (position, column) in self.table.columns.iter().enumerate() {
+            let is_assigned =
+                || self.assignments.iter().any(|assignment| assignment.column == position);
+            if column.on_update_now && !is_assigned() {
+                new[position] = now(&column.data_type, context);
+            }
+        }
+        Ok(Some(new))
+    }
+}
