@@ -56,6 +56,7 @@ struct Summary {
     has_column: bool,
     has_param: bool,
     volatile: bool,
+    reads_clock: bool,
     depth: u32,
     /// Nodes, counting a shared subtree each time it is used.
     size: u32,
@@ -98,11 +99,18 @@ impl Expr {
 
     /// A call whose arguments are already of the types that it needs.
     pub(crate) fn node(function: &'static Definition, args: Vec<Expr>, ty: DataType) -> Self {
-        let own = Summary { volatile: function.volatile, depth: 1, size: 1, ..Summary::default() };
+        let own = Summary {
+            volatile: function.volatile,
+            reads_clock: function.reads_clock,
+            depth: 1,
+            size: 1,
+            ..Summary::default()
+        };
         let summary = args.iter().map(Self::summary).fold(own, |sum, arg| Summary {
             has_column: sum.has_column || arg.has_column,
             has_param: sum.has_param || arg.has_param,
             volatile: sum.volatile || arg.volatile,
+            reads_clock: sum.reads_clock || arg.reads_clock,
             depth: sum.depth.max(arg.depth + 1),
             size: sum.size.saturating_add(arg.size),
         });
@@ -124,6 +132,7 @@ impl Expr {
                 has_column: matches!(leaf, ExprKind::Column(_)),
                 has_param: matches!(leaf, ExprKind::Param(_)),
                 volatile: false,
+                reads_clock: false,
                 depth: 1,
                 size: 1,
             },
@@ -174,6 +183,11 @@ impl Expr {
     /// Whether one row always gives the same value within a statement.
     pub fn is_deterministic(&self) -> bool {
         !self.summary().volatile
+    }
+
+    /// Whether it may depend on the statement's time, so that a plan that folds it cannot be used again.
+    pub fn reads_clock(&self) -> bool {
+        self.summary().reads_clock
     }
 
     pub fn has_param(&self) -> bool {

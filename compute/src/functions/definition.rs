@@ -69,6 +69,8 @@ pub struct Definition {
     nullability: Nullability,
     /// Whether two calls with the same arguments may differ.
     pub volatile: bool,
+    /// Whether it may read the time at which the statement started.
+    pub reads_clock: bool,
     /// Whether a decimal result carries on the hidden digits of quotients among the arguments.
     pub keeps_hidden_digits: bool,
     /// Whether only constructors may insert it.
@@ -101,6 +103,7 @@ const fn define(
         shortcut: None,
         nullability,
         volatile: false,
+        reads_clock: false,
         keeps_hidden_digits: false,
         internal: false,
     }
@@ -172,6 +175,10 @@ impl Definition {
 
     pub const fn volatile(self) -> Self {
         Self { volatile: true, ..self }
+    }
+
+    pub const fn reads_clock(self) -> Self {
+        Self { reads_clock: true, ..self }
     }
 
     pub const fn keeps_hidden_digits(self) -> Self {

@@ -1,12 +1,19 @@
 //! Every operator and function, each declared once: its name, arity, parameters, type rule, body and maybe a kernel.
 
 mod arithmetic;
+mod calendar;
 pub mod casts;
 pub mod compare;
 pub mod control;
+mod date_format;
 mod definition;
+mod encoding;
+mod interval;
+mod json;
+mod math;
 mod pattern;
 mod rounding;
+mod string;
 
 use std::sync::LazyLock;
 
@@ -16,10 +23,17 @@ use hashbrown::HashMap;
 
 static FAMILIES: &[&[Definition]] = &[
     arithmetic::FUNCTIONS,
+    calendar::FUNCTIONS,
     compare::FUNCTIONS,
     control::FUNCTIONS,
+    date_format::FUNCTIONS,
+    encoding::FUNCTIONS,
+    interval::FUNCTIONS,
+    json::FUNCTIONS,
+    math::FUNCTIONS,
     pattern::FUNCTIONS,
     rounding::FUNCTIONS,
+    string::FUNCTIONS,
 ];
 
 /// Functions that only constructors insert.

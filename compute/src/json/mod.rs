@@ -3,6 +3,8 @@
 //! A JSON value is held as the text that MySQL would print for it: keys by length and then by bytes, no duplicate
 //! keys, and a space after each `,` and `:`. So sending one is a copy, and functions parse it when they need to.
 
+pub(crate) mod path;
+
 use std::cmp::Ordering;
 
 pub use serde_json::Value as Json;
