@@ -8,6 +8,7 @@ mod error;
 mod expr;
 mod functions;
 pub mod json;
+pub mod operators;
 mod types;
 
 pub use collation::{Collation, LikePattern};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow_array::{Array, ArrayRef, BooleanArray, UInt32Array};
+use arrow_array::{ArrayRef, BooleanArray, UInt32Array};
 
 use crate::operators::batch;
 use crate::operators::keys::{KeyTable, MISSING};
