@@ -1,5 +1,6 @@
 //! Copra's KV node: storage, transactions, regions and the coprocessor.
 
+pub mod coprocessor;
 mod node;
 mod region;
 pub mod storage;

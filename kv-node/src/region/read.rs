@@ -37,8 +37,7 @@ impl Replica {
     /// The view is pinned, so the task runs to its end whatever becomes of the region.
     pub async fn coprocess(&self, task: Task) -> Result<PageStream, Reason> {
         let view = self.view_of_ranges(task.ts, &task.ranges).await?;
-        drop(view);
-        Err(Reason::Failed("this node has no coprocessor".into()))
+        Ok(crate::coprocessor::run(self.context.env.clone(), view, task))
     }
 
     /// Repeating a lock that was granted reads the keys again.
