@@ -66,7 +66,10 @@ impl Cursor<'_> {
                 let negative = self.advance() == b"-";
                 self.number(negative)?
             }
-            Kind::Reserved if self.eat("NULL") => Value::Null,
+            Kind::Reserved if self.peek_is("NULL") => {
+                self.advance();
+                Value::Null
+            }
             _ => return Ok(None),
         }))
     }

@@ -7,7 +7,7 @@ use copra_compute::{ErrorCode, Expr, Result, SqlError};
 use super::from::rename;
 use super::scope::{Scope, Slot, TableColumns, unknown_column};
 use super::set_operation::ids;
-use super::{Binder, Clause, Field, Write};
+use super::{Binder, Clause, Field, Input, Write};
 use crate::catalog::{Table, same_name};
 use crate::parser::ast::{self, InsertSource};
 use crate::planner::context::Relation;
@@ -80,7 +80,7 @@ impl Binder<'_> {
         table: &Arc<Table>,
         rows: &[Vec<ast::Expr>],
         width: usize,
-    ) -> Result<(InsertRows, Option<(Node, Vec<ColumnId>)>)> {
+    ) -> Result<(InsertRows, Option<Input>)> {
         self.block().scope = self.table_scope(table, table.name.as_str().into());
         let own_columns = self.block().first_column..self.columns.count();
         let mut bound = Vec::with_capacity(rows.len());

@@ -39,7 +39,7 @@ const MAX_NESTED_QUERIES: usize = 100;
 /// The height of expressions, counting those of the queries around them.
 const MAX_NESTED_EXPRESSIONS: usize = 2 * crate::parser::MAX_DEPTH;
 /// The columns and query blocks of a statement once its views are expanded, which can multiply them.
-const MAX_EXPANDED_SIZE: usize = 1_000_000;
+const MAX_EXPANDED_SIZE: usize = 250_000;
 /// The height of a logical plan. Each joined table and each subquery of a SELECT adds one.
 const MAX_PLAN_DEPTH: usize = 1000;
 /// The columns of a result.
@@ -68,9 +68,11 @@ pub struct Relation {
 pub struct Write {
     /// Its expressions are already by position.
     pub operator: Operator,
-    /// The rows that it reads, and the columns that it expects of them, in order.
-    pub input: Option<(Node, Vec<ColumnId>)>,
+    pub input: Option<Input>,
 }
+
+/// The rows that a write reads, and the columns that it expects of them, in order.
+pub type Input = (Node, Vec<ColumnId>);
 
 /// An output column.
 #[derive(Clone, Debug)]

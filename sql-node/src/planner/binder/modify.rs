@@ -6,10 +6,10 @@ use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
 
 use super::insert::by_position;
 use super::scope::{TableColumns, unknown_column};
-use super::{Binder, Clause, Write};
+use super::{Binder, Clause, Input, Write};
 use crate::catalog::{Column, ColumnDefault, Table};
 use crate::parser::{ast, parse_expr};
-use crate::planner::logical::{ColumnId, Node, Op, columns_of};
+use crate::planner::logical::{ColumnId, Op, columns_of};
 use crate::planner::plan::{Assignment, Delete, Operator, Target, Update, WrittenTable};
 
 /// A table whose rows change. Its assignments are still by column id.
@@ -77,7 +77,7 @@ impl Binder<'_> {
         &mut self,
         rows: &ast::RowSelection,
         bind_targets: impl FnOnce(&mut Self) -> Result<Vec<BoundTarget>>,
-    ) -> Result<(Vec<Target>, (Node, Vec<ColumnId>))> {
+    ) -> Result<(Vec<Target>, Input)> {
         let ast::RowSelection { with, from, filter, order_by, limit } = rows;
         let (node, targets) = self.in_query(with.as_ref(), |binder| {
             binder.in_block(|binder| {

@@ -314,7 +314,7 @@ impl<'a> Builder<'a> {
             Want::default()
         };
         let Built { mut plan, columns, sorted: is_in_order } = self.build(input, wanted)?;
-        let needs_sort = !keys.is_empty() && !(is_by_columns && is_in_order);
+        let needs_sort = !(keys.is_empty() || (is_by_columns && is_in_order));
         self.resolve_all(keys.iter_mut().map(|key| &mut key.expr), &columns);
         let rows = plan.estimated_rows;
         let plan = match limit {
