@@ -55,9 +55,8 @@ fn a_stalled_scan_keeps_its_snapshot_and_order_through_splits() {
     let cluster = two_sql_nodes();
     let (mut reader, mut admin) = (cluster.connect_to(0), cluster.connect_to(1));
     let mut keys = load_loans(&mut admin, ROWS);
-    let mut amount = 1;
 
-    for direction in ["asc", "desc"] {
+    for (amount, direction) in [(1, "asc"), (2, "desc")] {
         let select = format!(
             "select serialno, businesssum, repeat(name, 100) from tmp_loan order by serialno {direction}"
         );
@@ -84,7 +83,6 @@ fn a_stalled_scan_keeps_its_snapshot_and_order_through_splits() {
             seen.len()
         );
         keys.reverse();
-        amount += 1;
     }
     assert!(region_count(&mut admin, "tmp_loan") > 4 * STALLS);
 }

@@ -1,7 +1,7 @@
 //! Rows of the text and binary protocols.
 
 use bytes::BufMut;
-use copra_compute::types::temporal::Clock;
+use copra_compute::temporal::Clock;
 use copra_compute::{Cell, DataType, DateTime, TimeZone, TypeKind};
 
 use super::packet::{put_lenenc_bytes, put_lenenc_with};
