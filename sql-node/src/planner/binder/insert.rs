@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use copra_compute::{ErrorCode, Expr, Result, SqlError};
+use copra_compute::{ErrorCode, Expr, Result, SqlError, Target, assign};
 
 use super::from::rename;
 use super::scope::{Scope, Slot, TableColumns, unknown_column};
 use super::set_operation::ids;
 use super::{Binder, Clause, Field, Input, Write};
-use crate::catalog::{Table, same_name};
+use crate::catalog::{Column, Table, same_name};
 use crate::parser::ast::{self, InsertSource};
 use crate::planner::context::Relation;
 use crate::planner::logical::{ColumnId, Node, columns_of};
@@ -47,7 +47,7 @@ impl Binder<'_> {
             }
             InsertSource::Literals { .. } => return Err(wrong_value_count(0)),
             InsertSource::Rows(rows) => {
-                self.in_block(|binder| binder.value_rows(&table, rows, columns.len()))?
+                self.in_block(|binder| binder.value_rows(&table, rows, &columns))?
             }
             InsertSource::Query(query) => {
                 let relation = self.query(query)?;
@@ -79,19 +79,26 @@ impl Binder<'_> {
         &mut self,
         table: &Arc<Table>,
         rows: &[Vec<ast::Expr>],
-        width: usize,
+        columns: &[usize],
     ) -> Result<(InsertRows, Option<Input>)> {
         self.block().scope = self.table_scope(table, table.name.as_str().into());
         let own_columns = self.block().first_column..self.columns.count();
         let mut bound = Vec::with_capacity(rows.len());
         for (number, row) in rows.iter().enumerate() {
-            if row.len() != width {
+            if row.len() != columns.len() {
                 return Err(wrong_value_count(number));
             }
-            let value = |value: &ast::Expr| {
-                (*value != ast::Expr::Default(None)).then(|| self.expr(value)).transpose()
-            };
-            bound.push(row.iter().map(value).collect::<Result<Vec<_>>>()?);
+            let mut values = Vec::with_capacity(row.len());
+            for value in row {
+                let value =
+                    (*value != ast::Expr::Default(None)).then(|| self.expr(value)).transpose()?;
+                values.push(
+                    value
+                        .map(|value| self.with_earlier_values(value, table, columns, &values))
+                        .transpose()?,
+                );
+            }
+            bound.push(values);
         }
         let used: Vec<ColumnId> =
             columns_of(bound.iter().flatten().flatten()).into_iter().collect();
@@ -100,10 +107,46 @@ impl Binder<'_> {
         }
         let node = self.attach_subqueries(Node::one_row(), bound.iter().flatten().flatten());
         if used.iter().chain(&node.used_columns()).any(|id| own_columns.contains(id)) {
-            return Err(SqlError::unsupported("a column of the new row in VALUES"));
+            return Err(SqlError::unsupported("this use of the new row's columns in VALUES"));
         }
         bound.iter_mut().flatten().flatten().for_each(|value| *value = by_position(value, &used));
         Ok((InsertRows::Exprs(bound), Some((node, used))))
+    }
+
+    /// In `VALUES (1, a + 1)`, a column means the value that the row has just given it.
+    fn with_earlier_values(
+        &mut self,
+        value: Expr,
+        table: &Table,
+        columns: &[usize],
+        earlier: &[Option<Expr>],
+    ) -> Result<Expr> {
+        let first = self.block().first_column;
+        let mut stored = Vec::new();
+        for id in columns_of([&value]) {
+            let given = columns.iter().zip(earlier).find(|(column, _)| first + **column == id);
+            if let Some((column, Some(given))) = given
+                && given.is_constant()
+            {
+                let Column { name, data_type, .. } = &table.columns[*column];
+                // Storing the value itself reports any problem with it.
+                let quiet = self.context.eval().detached();
+                let given = assign(
+                    &given.eval_row(&[], &quiet)?,
+                    given.ty(),
+                    data_type,
+                    Target { column: name, row: 1 },
+                    &quiet,
+                )?;
+                stored.push((id, Expr::typed_literal(given, data_type.clone())));
+            }
+        }
+        Ok(value.map_columns(&mut |id, ty| {
+            stored
+                .iter()
+                .find(|given| given.0 == id)
+                .map_or_else(|| Expr::column(id, ty.clone()), |given| given.1.clone())
+        }))
     }
 
     fn on_duplicate(

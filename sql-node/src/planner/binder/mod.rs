@@ -38,8 +38,10 @@ use crate::session::ResultColumn;
 const MAX_NESTED_QUERIES: usize = 100;
 /// The height of expressions, counting those of the queries around them.
 const MAX_NESTED_EXPRESSIONS: usize = 2 * crate::parser::MAX_DEPTH;
-/// The columns and query blocks of a statement once its views are expanded, which can multiply them.
-const MAX_EXPANDED_SIZE: usize = 250_000;
+/// The columns of a statement once its views are expanded, which can multiply them.
+const MAX_EXPANDED_COLUMNS: usize = 250_000;
+/// Its query blocks, likewise.
+const MAX_EXPANDED_BLOCKS: usize = 25_000;
 /// The height of a logical plan. Each joined table and each subquery of a SELECT adds one.
 const MAX_PLAN_DEPTH: usize = 1000;
 /// The columns of a result.
@@ -55,7 +57,7 @@ pub struct Binder<'a> {
     views: Vec<Arc<View>>,
     nested_queries: usize,
     nested_expressions: usize,
-    bound_queries: usize,
+    bound_blocks: usize,
 }
 
 /// A bound query.
@@ -168,7 +170,7 @@ impl<'a> Binder<'a> {
             views: Vec::new(),
             nested_queries: 0,
             nested_expressions: 0,
-            bound_queries: 0,
+            bound_blocks: 0,
         }
     }
 
@@ -211,9 +213,12 @@ impl<'a> Binder<'a> {
     }
 
     fn in_block<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.bound_queries += 1;
-        if self.bound_queries + self.columns.count() > MAX_EXPANDED_SIZE {
-            return Err(too_complex("columns", MAX_EXPANDED_SIZE));
+        self.bound_blocks += 1;
+        if self.bound_blocks > MAX_EXPANDED_BLOCKS {
+            return Err(too_complex("query blocks", MAX_EXPANDED_BLOCKS));
+        }
+        if self.columns.count() > MAX_EXPANDED_COLUMNS {
+            return Err(too_complex("columns", MAX_EXPANDED_COLUMNS));
         }
         self.blocks.push(Block { first_column: self.columns.count(), ..Block::default() });
         let bound = bind(self);

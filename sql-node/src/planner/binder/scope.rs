@@ -253,7 +253,16 @@ impl Binder<'_> {
                 return Ok(expr);
             }
         }
-        Err(unknown_column(name, self.block().clause))
+        let clause = self.block().clause;
+        Err(match &name.table {
+            Some(table) if self.blocks.iter().all(|block| block.scope.tables.is_empty()) => {
+                SqlError::new(
+                    ErrorCode::UnknownTable,
+                    format!("Unknown table '{}' in {}", table.name, clause.name()),
+                )
+            }
+            _ => unknown_column(name, clause),
+        })
     }
 
     /// Gives each column of a table an id, and returns a scope of them.

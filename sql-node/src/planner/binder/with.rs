@@ -20,6 +20,8 @@ struct Definition {
     /// How many blocks enclose the WITH clause.
     blocks: usize,
     recursive: bool,
+    /// It has been used, and calls something like RAND().
+    is_volatile: bool,
     state: State,
 }
 
@@ -51,6 +53,7 @@ impl CommonTables {
             table: table.clone(),
             blocks,
             recursive: *recursive,
+            is_volatile: false,
             state: State::Idle,
         }));
         Ok(before)
@@ -115,6 +118,16 @@ impl Binder<'_> {
         self.blocks.extend(hidden.1);
         self.common_tables.0[position].state = State::Idle;
         let mut relation = bound?;
+        let mut is_volatile = false;
+        relation.node.walk(&mut |node| {
+            is_volatile |= node.op.exprs().iter().any(|expr| !expr.is_deterministic())
+        });
+        if std::mem::replace(&mut self.common_tables.0[position].is_volatile, is_volatile) {
+            // Both uses would have to see the same rows.
+            return Err(SqlError::unsupported(
+                "using a nondeterministic common table expression twice",
+            ));
+        }
         rename(&mut relation.fields, &table.columns)?;
         Ok(Some(relation))
     }

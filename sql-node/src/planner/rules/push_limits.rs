@@ -63,12 +63,11 @@ fn place(mut node: Node, mut top: Top) -> Result<Node> {
             return place(node.into_input(), top);
         }
         Op::Project(items) => {
-            if Definitions::new(items)
-                .inline_all(top.keys.iter_mut().map(|key| &mut key.expr).collect())
-            {
-                let input = place(node.inputs.remove(0), top)?;
-                return Ok(input.then(node.op));
-            }
+            let keys = top.keys.iter_mut().map(|key| &mut key.expr).collect();
+            return Ok(match Definitions::new(items).inline_all(keys) {
+                true => place(node.inputs.remove(0), top)?.then(node.op),
+                false => top.over(visit(node)?),
+            });
         }
         Op::Union { columns, sources } if is_repeatable => {
             let inputs = node.inputs.into_iter().zip(sources.iter()).map(|(input, sources)| {
