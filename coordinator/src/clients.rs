@@ -10,19 +10,23 @@ use tokio::time::Instant;
 
 /// A client that is silent for this long may have its transactions rolled back.
 const LIVENESS: Duration = Duration::from_secs(3);
-/// A client that is silent for this long no longer holds the safe point back.
-const READ_LEASE: Duration = Duration::from_secs(60);
-/// How long a new leader waits for clients to renew their read leases with it.
-const RENEWAL: Duration = Duration::from_secs(15);
+/// A new leader waits this share of a read lease for clients to renew theirs with it.
+const RENEWAL_SHARE: u32 = 4;
 
 pub(crate) struct Clients {
     leading_since: Instant,
+    read_lease: Duration,
     heard: BTreeMap<ClientId, (Instant, ClientHeartbeat)>,
 }
 
 impl Clients {
-    pub fn new(leading_since: Instant) -> Self {
-        Self { leading_since, heard: BTreeMap::new() }
+    pub fn new(leading_since: Instant, read_lease: Duration) -> Self {
+        Self { leading_since, read_lease, heard: BTreeMap::new() }
+    }
+
+    /// Starts again, as a new leader.
+    pub fn forget_all(&mut self, now: Instant) {
+        *self = Self::new(now, self.read_lease);
     }
 
     pub fn hear(&mut self, now: Instant, mut heartbeat: ClientHeartbeat) {
@@ -42,12 +46,12 @@ impl Clients {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.heard.retain(|_, (heard, _)| now < *heard + READ_LEASE);
+        self.heard.retain(|_, (heard, _)| now < *heard + self.read_lease);
     }
 
     /// The highest safe point that the clients allow.
     pub fn oldest_read(&self, now: Instant) -> Timestamp {
-        if now < self.leading_since + RENEWAL {
+        if now < self.leading_since + self.read_lease / RENEWAL_SHARE {
             return Timestamp::ZERO;
         }
         self.heard.values().map(|(_, last)| last.oldest_read).min().unwrap_or(Timestamp::MAX)
@@ -57,6 +61,8 @@ impl Clients {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const READ_LEASE: Duration = Duration::from_secs(60);
 
     fn heartbeat() -> ClientHeartbeat {
         ClientHeartbeat {
@@ -70,7 +76,7 @@ mod tests {
     #[test]
     fn a_transaction_lives_while_its_client_may_still_run_it() {
         let start = Instant::now();
-        let mut clients = Clients::new(start);
+        let mut clients = Clients::new(start, READ_LEASE);
         clients.hear(start + Duration::from_secs(2), heartbeat());
         let alive = |seconds, client, serial| {
             clients.is_alive(
@@ -89,10 +95,10 @@ mod tests {
     #[test]
     fn a_read_lease_outlasts_liveness() {
         let start = Instant::now();
-        let mut clients = Clients::new(start);
+        let mut clients = Clients::new(start, READ_LEASE);
         assert_eq!(clients.oldest_read(start), Timestamp::ZERO);
         clients.hear(start, heartbeat());
-        for (elapsed, oldest) in [(RENEWAL, Timestamp(50)), (READ_LEASE, Timestamp::MAX)] {
+        for (elapsed, oldest) in [(READ_LEASE / 2, Timestamp(50)), (READ_LEASE, Timestamp::MAX)] {
             clients.expire(start + elapsed);
             assert_eq!(clients.oldest_read(start + elapsed), oldest);
         }

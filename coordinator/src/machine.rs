@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -44,7 +45,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub fn new(env: Env, meta: Arc<dyn MetaStore>) -> Self {
+    pub fn new(env: Env, meta: Arc<dyn MetaStore>, read_lease: Duration) -> Self {
         Self {
             env,
             meta,
@@ -53,7 +54,7 @@ impl Core {
             catalog_version: AtomicU64::new(0),
             addresses: RwLock::default(),
             reports: Mutex::default(),
-            clients: Mutex::new(Clients::new(Instant::now())),
+            clients: Mutex::new(Clients::new(Instant::now(), read_lease)),
             waits: Mutex::default(),
         }
     }
@@ -136,7 +137,7 @@ impl StateMachine for Machine {
             self.core.oracle.take_over();
         }
         *self.core.reports.lock() = Reports::default();
-        *self.core.clients.lock() = Clients::new(Instant::now());
+        self.core.clients.lock().forget_all(Instant::now());
         *self.core.waits.lock() = WaitGraph::default();
     }
 

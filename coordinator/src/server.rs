@@ -56,6 +56,8 @@ pub struct CoordinatorConfig {
     pub replicas: usize,
     /// How far back reads stay possible, at least.
     pub history: Duration,
+    /// How long a silent client's snapshots still hold history back.
+    pub read_lease: Duration,
     pub tuning: Tuning,
 }
 
@@ -67,6 +69,7 @@ impl Default for CoordinatorConfig {
             join: None,
             replicas: 3,
             history: Duration::from_secs(600),
+            read_lease: Duration::from_secs(60),
             // A snapshot of this state is cheaper than a long log.
             tuning: Tuning { max_retained_entries: 1024, ..Tuning::default() },
         }
@@ -142,7 +145,7 @@ impl Coordinator {
         if config.replicas == 0 {
             return Err(StartError::NoReplicas);
         }
-        let core = Arc::new(Core::new(env.clone(), stores.meta));
+        let core = Arc::new(Core::new(env.clone(), stores.meta, config.read_lease));
         let identity = load_identity(&core).await?;
         let me = Node { id: identity.id, addr: config.addr.clone() };
         core.addresses.write().insert(me.id, me.addr.clone());

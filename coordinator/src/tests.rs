@@ -6,46 +6,17 @@ use std::time::Duration;
 
 use copra_proto::coordinator::refusal::Reason;
 use copra_proto::coordinator::*;
-use copra_proto::env::{Env, Job, Platform, Pool};
+use copra_proto::env::Env;
 use copra_proto::ids::{ClientId, ClusterId, NodeId, Timestamp};
 use copra_proto::metadata::{Holder, KeyRange, Node, Owner};
 use copra_proto::raft::LocalRaftTransport;
 use copra_proto::service::Call;
-use futures::future::BoxFuture;
-use parking_lot::Mutex;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use tokio::time::{Instant, sleep};
 
 use crate::{Coordinator, CoordinatorConfig, StartError, Stores};
 
 const PEERS: [&str; 3] = ["a", "b", "c"];
 const SECOND: Duration = Duration::from_secs(1);
-
-/// Its wall clock stands still, so only the protocol can keep timestamps apart.
-struct Seeded(Mutex<ChaCha8Rng>);
-
-impl Platform for Seeded {
-    fn wall_ms(&self) -> u64 {
-        1 << 40
-    }
-
-    fn random(&self) -> u64 {
-        self.0.lock().random()
-    }
-
-    fn spawn(&self, task: BoxFuture<'static, ()>) {
-        tokio::spawn(task);
-    }
-
-    fn run(&self, _: Pool, job: Job) {
-        job();
-    }
-
-    fn cores(&self) -> usize {
-        1
-    }
-}
 
 struct Cluster {
     env: Env,
@@ -56,7 +27,7 @@ struct Cluster {
 
 impl Cluster {
     fn new() -> Self {
-        let env = Env::new(Arc::new(Seeded(Mutex::new(ChaCha8Rng::seed_from_u64(1)))));
+        let env = Env::seeded(1);
         Self { env, transport: Arc::default(), stores: BTreeMap::new(), running: BTreeMap::new() }
     }
 

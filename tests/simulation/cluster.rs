@@ -16,7 +16,7 @@ use super::network::Endpoint;
 use super::process::{Process, Services};
 use super::session::{BALANCES, KvSession, LEDGER, LISTS, key};
 use super::world::World;
-use crate::workloads::{ACCOUNTS, LIST_KEYS, Workload};
+use crate::workloads::{ACCOUNTS, Attempt, LIST_KEYS, Session, Workload};
 
 const SESSIONS_PER_CLIENT: usize = 3;
 
@@ -45,7 +45,7 @@ impl Cluster {
             workload: Workload::default(),
             tuning: Tuning {
                 max_unflushed_bytes: world.choose(&[2 << 10, 16 << 10, 1 << 20]),
-                max_retained_entries: world.choose(&[2, 8, 64]),
+                max_retained_entries: world.choose(&[1, 4, 64]),
                 ..Tuning::default()
             },
             region_bytes: world.choose(&[16 << 10, 1 << 20]),
@@ -106,6 +106,7 @@ impl Cluster {
             join: None,
             replicas: self.kv_nodes.len(),
             history: Duration::from_secs(1),
+            read_lease: Duration::from_secs(4),
             tuning: self.tuning.clone(),
         };
         let stores = copra_coordinator::Stores { log: process.clone(), meta: process.clone() };
@@ -164,11 +165,32 @@ impl Cluster {
                 }
             });
         }
+        process.spawn(self.clone().reread(client.clone()));
         while !self.stopping.load(SeqCst) {
             sleep(self.world.millis(0..5000)).await;
             self.administer(&client).await;
         }
         Ok(())
+    }
+
+    /// Holds snapshots for so long that only their leases keep their history.
+    async fn reread(self: Arc<Self>, client: KvClient) {
+        let mut session = KvSession::new(self.world.clone(), client);
+        while !self.stopping.load(SeqCst) {
+            let readings = async {
+                session.begin().await?;
+                let first = session.balances().await?;
+                sleep(self.world.millis(0..8000)).await;
+                Attempt::Ok((first, session.balances().await?))
+            };
+            if let Ok((first, second)) = readings.await
+                && first != second
+            {
+                self.world.fail(format!("a snapshot changed from {first:?} to {second:?}"));
+            }
+            session.rollback().await;
+            sleep(self.world.millis(0..8000)).await;
+        }
     }
 
     /// Splits or flushes something.

@@ -34,7 +34,7 @@ use crate::workloads::{ACCOUNTS, Contents, Session, setting};
 const FAULTY_PERIOD: Duration = Duration::from_secs(40);
 const MAX_OUTAGE: Duration = Duration::from_secs(5);
 /// A run that takes this much simulated time is stuck.
-const RUN_LIMIT: Duration = Duration::from_secs(300);
+const RUN_LIMIT: Duration = Duration::from_secs(1000);
 
 /// All that two runs of one seed must have in common.
 #[derive(PartialEq)]
@@ -165,7 +165,7 @@ fn nothing_is_lost_or_misread_under_faults() {
     }
     println!("in all: {totals:?}");
     if seeds >= 4 {
-        for what in ["commits", "splits", "flushes", "snapshots", "crashes inside a write"] {
+        for what in ["commits", "splits", "flushes", "snapshots", "crash points", "safe points"] {
             assert!(totals.get(what).is_some_and(|count| *count > 0), "the runs had no {what}");
         }
     }

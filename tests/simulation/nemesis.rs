@@ -12,7 +12,7 @@ use super::world::Weather;
 
 pub async fn run(cluster: &Arc<Cluster>, duration: Duration) {
     let world = &cluster.world;
-    let end = world.elapsed() + duration;
+    let mut end = world.elapsed() + duration;
     // With calm coordinators the safe point moves, so that history is collected under the faults.
     let mut targets = [cluster.kv_nodes, cluster.kv_nodes, cluster.clients].concat();
     if world.chance(0.5) {
@@ -22,6 +22,12 @@ pub async fn run(cluster: &Arc<Cluster>, duration: Duration) {
         strike(cluster, &targets);
         world.count("faults");
         sleep(world.millis(0..3000)).await;
+        if world.chance(0.02) {
+            // Long enough for clients to give up, and for their leases to end.
+            let neglect = world.millis(20_000..90_000);
+            sleep(neglect).await;
+            end += neglect;
+        }
         if world.chance(0.7) {
             restore(cluster);
             sleep(world.millis(0..2000)).await;
@@ -40,21 +46,23 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
         }
         5..10 => {
             use CrashPoint::*;
-            let point = world.choose(&[Meta, Meta, Meta, Append, Truncation, Reset, Reset]);
+            let point = if cluster.clients.contains(&addr) {
+                world.choose(&[Prewrite, Commit])
+            } else {
+                world.choose(&[Meta, Meta, Meta, Append, Truncation, Reset, Reset])
+            };
             world.note(format_args!("{addr} is to die at its next {point:?}"));
             *victim.crash_point.lock() = Some(point);
         }
         10..12 => {
-            let duration = world.millis(200..4000);
+            let duration = world.millis(200..6000);
             world.note(format_args!("{addr} pauses for {duration:?}"));
             victim.pause(duration);
         }
         12..16 => {
-            // A leader that clients still reach, but its followers do not, is the hard case.
-            let reach =
-                if world.chance(0.5) { cluster.kv_nodes.to_vec() } else { cluster.everyone() };
-            let others: Vec<_> =
-                reach.into_iter().filter(|other| *other != addr && world.chance(0.8)).collect();
+            // The hard case is a leader that some clients still reach, but its followers do not.
+            let is_cut = |other: &&str| *other != addr && world.chance(if other[..1] == addr[..1] { 0.85 } else { 0.35 });
+            let others: Vec<_> = cluster.everyone().into_iter().filter(is_cut).collect();
             let (outward, inward) =
                 world.choose(&[(true, true), (true, true), (true, false), (false, true)]);
             world.note(format_args!(

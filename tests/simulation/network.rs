@@ -5,7 +5,9 @@
 //! cancelled halfway, or is yet to arrive.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,11 +18,12 @@ use copra_proto::raft::{
     ChunkStream, Introduction, RaftBatch, RaftTransport, Roster, SnapshotOffer, TransportError,
 };
 use copra_proto::service::{Network, RpcError};
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::future::maybe_done;
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::process::{Process, Services};
+use super::process::{CrashPoint, Process, Services};
 use super::world::World;
 
 /// The longest that anything stays in the network.
@@ -123,24 +126,35 @@ impl Network for Endpoint {
 #[async_trait]
 impl CoordinatorService for Link {
     async fn call(&self, request: coordinator::Request) -> Result<coordinator::Response, RpcError> {
-        Link::call(
-            self,
-            |services| services.coordinator,
-            |service| async move { service.call(request).await },
-        )
-        .await?
+        let run = |service: Arc<dyn CoordinatorService>| async move { service.call(request).await };
+        let response = Link::call(self, |services| services.coordinator, run).await??;
+        if let Some(coordinator::response::Body::NodeHeartbeat(orders)) = &response.body
+            && self.world().safe_point.fetch_max(orders.safe_point.0, SeqCst) < orders.safe_point.0
+        {
+            self.world().count("safe points");
+        }
+        Ok(response)
     }
 }
 
 #[async_trait]
 impl KvService for Link {
     async fn call(&self, request: kv::Request) -> Result<kv::Response, RpcError> {
-        Link::call(
-            self,
-            |services| services.kv,
-            |service| async move { service.call(request).await },
-        )
-        .await?
+        let kinds: &[_] = match request.body {
+            Some(kv::request::Body::Prewrite(_)) => &[CrashPoint::Prewrite],
+            Some(kv::request::Body::Commit(_)) => &[CrashPoint::Commit],
+            _ => &[],
+        };
+        let run = |service: Arc<dyn KvService>| async move { service.call(request).await };
+        let mut call = pin!(maybe_done(Link::call(self, |services| services.kv, run)));
+        // The first poll sends the request.
+        let send = || {
+            call.as_mut().now_or_never();
+            Ok(())
+        };
+        self.from.step(kinds, send).map_err(|_| RpcError::NoAnswer(self.to.clone()))?;
+        call.as_mut().await;
+        call.take_output().unwrap()?
     }
 
     /// The task runs to its end at once, and the stream of its pages may then break anywhere.

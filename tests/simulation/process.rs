@@ -39,7 +39,7 @@ pub struct Machine {
     pub clock_error_ms: AtomicI64,
 }
 
-/// A kind of durable write, inside which a process can be made to die.
+/// A kind of step, just before or just after which a process can be made to die.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CrashPoint {
     /// A flush, compaction, split or snapshot, at its manifest.
@@ -48,6 +48,9 @@ pub enum CrashPoint {
     Truncation,
     /// A log's reset to a snapshot or to the start of a new region.
     Reset,
+    /// A client's sending of either phase of a commit.
+    Prewrite,
+    Commit,
 }
 
 #[derive(Clone, Default)]
@@ -136,18 +139,14 @@ impl Process {
         tasks.push(handle.abort_handle());
     }
 
-    /// Performs a write, unless the process is dead, or dies just before it. It may die just after.
-    fn write(
-        &self,
-        kinds: &[CrashPoint],
-        write: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
+    /// Takes a step, unless the process is dead, or dies just before it. It may die just after.
+    pub fn step(&self, kinds: &[CrashPoint], step: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let crash_point = self.crash_point.lock().take_if(|point| kinds.contains(point));
         if !self.is_dead() && (crash_point.is_none() || self.world.chance(0.5)) {
-            write()?;
+            step()?;
         }
         if crash_point.is_some() {
-            self.world.count("crashes inside a write");
+            self.world.count("crash points");
             self.kill();
         }
         if self.is_dead() { Err(io::Error::other("the power is off")) } else { Ok(()) }
@@ -211,7 +210,7 @@ impl LogStore for Process {
             }
         };
         let kinds: Vec<_> = changes.iter().filter_map(kind).collect();
-        Process::write(self, &kinds, || self.machine.log.write(changes, sync))
+        self.step(&kinds, || self.machine.log.write(changes, sync))
     }
 
     /// Now and then the log is short of space.
@@ -227,6 +226,6 @@ impl MetaStore for Process {
     }
 
     fn write(&self, batch: MetaBatch) -> io::Result<()> {
-        Process::write(self, &[CrashPoint::Meta], || self.machine.meta.write(batch))
+        self.step(&[CrashPoint::Meta], || self.machine.meta.write(batch))
     }
 }

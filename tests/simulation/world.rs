@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ pub struct World {
     pub events: Mutex<Vec<String>>,
     /// How often things happened that a run is meant to exercise.
     pub counts: Mutex<BTreeMap<&'static str, usize>>,
+    /// The highest that any KV node has been told.
+    pub safe_point: AtomicU64,
     pub failure: Mutex<Option<String>>,
 }
 
@@ -46,6 +49,7 @@ impl World {
             processes: Mutex::default(),
             events: Mutex::default(),
             counts: Mutex::default(),
+            safe_point: AtomicU64::default(),
             failure: Mutex::default(),
         })
     }
