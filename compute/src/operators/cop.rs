@@ -182,3 +182,54 @@ impl Pipeline {
         Ok(output)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::testing::*;
+    use crate::operators::{AggregateCall, AggregateFunction, AggregateMode};
+
+    /// The plan as a KV node receives it.
+    fn plan(steps: Vec<CopStep>) -> CopPlan {
+        let scan = CopScan { columns: Vec::new(), with_key: false };
+        let sent = CopPlan { scan, steps, context: EvalContext::default() };
+        CopPlan::decode(&sent.encode().unwrap()).unwrap()
+    }
+
+    fn serial_above(least: i64) -> CopStep {
+        CopStep::Selection(Expr::call("gt", vec![column(SERIAL), Expr::literal(least)]).unwrap())
+    }
+
+    #[test]
+    fn a_pipeline_is_satisfied_once_its_limit_is_reached() {
+        let plan = plan(vec![
+            serial_above(11),
+            CopStep::Projection(vec![column(SERIAL)]),
+            CopStep::Limit(3),
+        ]);
+        assert_eq!(plan.limit(), Some(3));
+        let mut pipeline = Pipeline::new(&plan).unwrap();
+        let mut input = batches(&rows(1, 100), &types(), 7).into_iter();
+        while !pipeline.is_satisfied() {
+            pipeline.push(input.next().unwrap()).unwrap();
+        }
+        let output = pipeline.finish().unwrap();
+        let types = [DataType::bigint()];
+        assert_eq!(show(&rows_of(&output.batches, &types), &types), "12|13|14");
+        assert_eq!(output.steps.iter().map(|step| step.rows).collect::<Vec<_>>(), [9, 9, 3]);
+    }
+
+    #[test]
+    fn rows_are_counted_after_a_selection_drops_every_column() {
+        let calls = vec![AggregateCall::new(AggregateFunction::Count, Vec::new(), false).unwrap()];
+        let count = Aggregation { group_by: Vec::new(), calls, mode: AggregateMode::Partial };
+        let plan = plan(vec![serial_above(11), CopStep::Aggregation(count), CopStep::Limit(1)]);
+        assert_eq!(plan.limit(), None);
+        let mut pipeline = Pipeline::new(&plan).unwrap();
+        batches(&rows(1, 100), &types(), 7)
+            .into_iter()
+            .for_each(|batch| pipeline.push(batch).unwrap());
+        let types = [DataType::bigint()];
+        assert_eq!(show(&rows_of(&pipeline.finish().unwrap().batches, &types), &types), "88");
+    }
+}

@@ -165,3 +165,66 @@ impl RunMerger {
         (!rows.is_empty()).then(|| batch::interleave(&self.batches, &rows)).transpose()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::TopN;
+    use crate::operators::testing::*;
+
+    fn orders() -> Vec<Vec<SortKey>> {
+        vec![
+            vec![sort_key(SMALL, false)],
+            vec![sort_key(SMALL, true), sort_key(NAME, false)],
+            vec![sort_key(NAME, true), sort_key(RATIO, false)],
+            vec![sort_key(PRICE, false), sort_key(SERIAL, true)],
+        ]
+    }
+
+    #[test]
+    fn sorting_is_stable_and_puts_null_lowest() {
+        let input = rows(1, 300);
+        let all = batch::from_rows(&input, &types()).unwrap();
+        for order_by in orders() {
+            let order = sort(&all, &order_by, &EvalContext::default()).unwrap();
+            let output = batch::take(&all, order).unwrap();
+            assert_eq!(rows_of(&[output], &types()), sorted(input.clone(), &order_by));
+        }
+    }
+
+    #[test]
+    fn top_n_is_the_head_of_the_sort() {
+        let input = rows(2, 2500);
+        for order_by in orders() {
+            let expected = sorted(input.clone(), &order_by);
+            for count in [0, 1, 400, 3000] {
+                let top = TopN::new(order_by.clone(), count as u64, &EvalContext::default());
+                let output = run(top, batches(&input, &types(), 300));
+                assert_eq!(rows_of(&output, &types()), expected[..count.min(input.len())]);
+            }
+        }
+    }
+
+    #[test]
+    fn merged_runs_equal_one_sort() {
+        let input = rows(3, 200);
+        for order_by in orders() {
+            let run =
+                |rows: &[Row]| batches(&sorted(rows.to_vec(), &order_by), &types(), 7).into_iter();
+            let mut runs: Vec<_> = input.chunks(60).map(run).collect();
+            let (empty, context) = (batch::empty(&types()), EvalContext::default());
+            let mut merger = RunMerger::new(order_by.clone(), runs.len(), empty, context);
+            let output = std::iter::from_fn(|| {
+                while let Some(run) = merger.wanted() {
+                    runs[run]
+                        .next()
+                        .into_iter()
+                        .for_each(|batch| merger.supply(run, batch).unwrap());
+                }
+                merger.next_batch().unwrap()
+            });
+            let output: Vec<_> = output.collect();
+            assert_eq!(rows_of(&output, &types()), sorted(input.clone(), &order_by));
+        }
+    }
+}

@@ -72,3 +72,24 @@ impl Operator for Limit {
         self.count == 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operators::testing::*;
+
+    #[test]
+    fn a_limit_cuts_anywhere_in_a_batch_or_between_two() {
+        let input = rows(1, 21);
+        for (offset, count) in
+            [(0, 0), (0, 7), (7, 7), (6, 2), (3, 100), (20, 1), (21, 1), (u64::MAX, u64::MAX)]
+        {
+            let expected: Vec<_> =
+                input.iter().skip(offset as usize).take(count as usize).cloned().collect();
+            for size in BATCH_SIZES {
+                let output = run(Limit { offset, count }, batches(&input, &types(), size));
+                assert_eq!(rows_of(&output, &types()), expected, "{offset}, {count} by {size}");
+            }
+        }
+    }
+}

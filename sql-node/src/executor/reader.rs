@@ -23,7 +23,6 @@ pub(super) struct Reader {
     pub plan: CopPlan,
     pub ranges: Vec<KeyRange>,
     pub reverse: bool,
-    pub keep_order: bool,
     scope: Scope,
     stream: Option<CopStream>,
 }
@@ -38,7 +37,6 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
         plan: CopPlan { scan, steps, context: scope.eval().clone() },
         ranges: ranges(plan, scope)?,
         reverse: plan.reverse,
-        keep_order: plan.keep_order,
         scope: scope.clone(),
         stream: None,
     };
@@ -90,7 +88,9 @@ impl Executor for Reader {
             ranges: std::mem::take(&mut self.ranges),
             plan: self.plan.encode()?.into(),
             reverse: self.reverse,
-            keep_order: self.keep_order,
+            // Even where the plan needs no order: then a bare LIMIT, ties in a sort and the like do
+            // not depend on where the regions split.
+            keep_order: true,
             concurrency,
         }));
         Ok(())

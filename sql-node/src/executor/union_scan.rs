@@ -39,7 +39,6 @@ fn keys_of(batch: &RecordBatch) -> &BinaryArray {
 impl UnionScan {
     pub fn new(mut stored: Reader, plan: &plan::Reader, writes: Writes) -> Result<Self> {
         let table = &plan.source.table;
-        stored.keep_order = true;
         stored.plan.scan.with_key = true;
         if plan.index.is_some() {
             let parts = table.primary_key.parts.iter();
