@@ -66,6 +66,10 @@ pub struct CopPlan {
 }
 
 impl CopPlan {
+    pub fn new(scan: CopScan, steps: Vec<CopStep>, context: EvalContext) -> Self {
+        Self { scan, steps, context }
+    }
+
     pub fn encode(&self) -> Result<Vec<u8>> {
         rmp_serde::to_vec_named(self).map_err(SqlError::internal)
     }
@@ -192,7 +196,7 @@ mod tests {
     /// The plan as a KV node receives it.
     fn plan(steps: Vec<CopStep>) -> CopPlan {
         let scan = CopScan { columns: Vec::new(), with_key: false };
-        let sent = CopPlan { scan, steps, context: EvalContext::default() };
+        let sent = CopPlan::new(scan, steps, EvalContext::default());
         CopPlan::decode(&sent.encode().unwrap()).unwrap()
     }
 

@@ -34,7 +34,7 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
     let table = &plan.source.table;
     let scan = CopScan { columns: codec::specs(table, &plan.columns), with_key: false };
     let reader = Reader {
-        plan: CopPlan { scan, steps, context: scope.eval().clone() },
+        plan: CopPlan::new(scan, steps, scope.eval().clone()),
         ranges: ranges(plan, scope)?,
         reverse: plan.reverse,
         scope: scope.clone(),
