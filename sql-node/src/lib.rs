@@ -1,1 +1,17 @@
 //! Copra's stateless SQL node.
+//!
+//! A statement arrives through [`protocol`] at a [`session`]. The `parser` reads it, the `planner`
+//! binds it against the [`catalog`] and splits it into root and cop tasks, and the `executor` runs
+//! those. Schema changes go to `ddl` instead. Everything durable is in the KV nodes.
+
+pub mod catalog;
+mod ddl;
+mod executor;
+mod node;
+mod parser;
+mod planner;
+pub mod protocol;
+pub mod session;
+
+pub use node::SqlNode;
+pub use parser::STACK_BYTES;

@@ -1,12 +1,18 @@
-//! The schemas of the cluster's databases, tables and views.
+//! The schemas of the cluster's databases, tables and views, and the counters that number things.
 
+mod cache;
+mod ids;
 mod schema;
 mod snapshot;
 mod statistics;
+mod store;
 
+pub use cache::{CatalogCache, Edit};
+pub use ids::IdAllocator;
 pub use schema::{
-    Check, Column, ColumnDefault, ColumnId, Database, Index, IndexId, IndexState, KeyPart, KeyRole,
-    PRIMARY_KEY_NAME, Table, TableId, View, same_name,
+    Check, Column, ColumnDefault, ColumnId, Database, INFORMATION_SCHEMA, Index, IndexId,
+    IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, View, same_name,
 };
-pub use snapshot::{Catalog, Entry, EntryKey, Relation};
+pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};
+pub use store::name_lock_key;

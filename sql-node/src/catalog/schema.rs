@@ -6,6 +6,7 @@
 use copra_compute::codec::key;
 use copra_compute::codec::row::ColumnSpec;
 use copra_compute::{Collation, DataType, Value};
+use copra_proto::metadata::KeyRange;
 use serde::{Deserialize, Serialize};
 
 pub use copra_compute::codec::row::ColumnId;
@@ -23,6 +24,8 @@ impl IndexId {
 }
 
 pub const PRIMARY_KEY_NAME: &str = "PRIMARY";
+/// The database that describes the others. It is computed, not stored, and its name ignores case.
+pub const INFORMATION_SCHEMA: &str = "information_schema";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Database {
@@ -39,6 +42,8 @@ pub struct Table {
     pub version: u64,
     /// A schema change is about to replace this version, so a write would be refused.
     pub retiring: bool,
+    /// The keyspaces that the change is copying the rows to.
+    pub copying_to: Option<TableId>,
     pub database: String,
     pub name: String,
     /// In the order of `SELECT *`, and then the hidden row id if there is one.
@@ -93,7 +98,8 @@ pub struct Index {
     pub unique: bool,
     pub parts: Vec<KeyPart>,
     pub state: IndexState,
-    /// The index is complete in snapshots from this timestamp on.
+    /// The index is complete in snapshots from this timestamp on. For the primary key, that is
+    /// when the table was last truncated or rewritten.
     pub complete_since: u64,
     pub comment: String,
 }
@@ -109,7 +115,7 @@ pub struct KeyPart {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum IndexState {
-    /// Being built or dropped: writes maintain it and reads must not use it.
+    /// Being built: writes maintain it and reads must not use it.
     WriteOnly,
     Public,
 }
@@ -145,6 +151,25 @@ pub fn same_name(a: &str, b: &str) -> bool {
 }
 
 impl Column {
+    /// A column with no attributes.
+    pub fn new(id: ColumnId, name: String, data_type: DataType) -> Self {
+        Self {
+            id,
+            name,
+            default: if data_type.nullable {
+                ColumnDefault::Value(Value::Null)
+            } else {
+                ColumnDefault::None
+            },
+            data_type,
+            original_default: Value::Null,
+            auto_increment: false,
+            on_update_now: false,
+            hidden: false,
+            comment: String::new(),
+        }
+    }
+
     /// How to read the column from a stored row.
     pub fn spec(&self) -> ColumnSpec {
         ColumnSpec {
@@ -155,10 +180,55 @@ impl Column {
     }
 }
 
+impl Index {
+    pub fn new(id: IndexId, name: String, unique: bool, parts: Vec<KeyPart>) -> Self {
+        Self {
+            id,
+            name,
+            unique,
+            parts,
+            state: IndexState::Public,
+            complete_since: 0,
+            comment: String::new(),
+        }
+    }
+}
+
 impl Table {
+    /// A table with no id, columns or keys yet.
+    pub fn blank(database: String, name: String, collation: Collation) -> Self {
+        Self {
+            id: TableId(0),
+            version: 1,
+            retiring: false,
+            copying_to: None,
+            database,
+            name,
+            columns: Vec::new(),
+            primary_key: Index::new(IndexId::PRIMARY, PRIMARY_KEY_NAME.into(), true, Vec::new()),
+            indexes: Vec::new(),
+            checks: Vec::new(),
+            collation,
+            comment: String::new(),
+            auto_increment_start: 1,
+            next_column_id: 1,
+            next_index_id: 1,
+        }
+    }
+
     /// The prefix of every key of an index, or of the rows.
     pub fn keyspace(&self, index: IndexId) -> [u8; key::KEYSPACE_BYTES] {
         key::keyspace(self.id.0, index.0)
+    }
+
+    /// Every key of the rows and of all indexes.
+    pub fn key_range(&self) -> KeyRange {
+        KeyRange::prefixed(&self.id.0.to_be_bytes())
+    }
+
+    /// Whether a schema change is under way, or was when its node died.
+    pub fn is_changing(&self) -> bool {
+        self.retiring || self.indexes.iter().any(|index| index.state != IndexState::Public)
     }
 
     /// The columns that SQL can name: a prefix of [`Table::columns`].

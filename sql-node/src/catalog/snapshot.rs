@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use copra_compute::{ErrorCode, Result, SqlError};
-use copra_proto::ids::Timestamp;
+use copra_compute::{ErrorCode, Result, SqlError, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Database, Index, IndexState, Statistics, Table, TableId, View};
+use super::{Database, Statistics, Table, TableId, View};
 
 /// A change copies the list of buckets and one bucket, however many tables there are.
 const BUCKETS: usize = 1024;
@@ -19,6 +18,7 @@ pub enum EntryKey {
     Database(String),
     Relation { database: String, name: String },
     Statistics(TableId),
+    Variable(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub enum Entry {
     Database(Arc<Database>),
     Relation(Relation),
     Statistics(TableId, Arc<Statistics>),
+    /// A system variable that SET GLOBAL has changed.
+    Variable(String, Value),
 }
 
 /// What a name in a FROM clause stands for.
@@ -41,6 +43,7 @@ impl Entry {
             Self::Database(database) => EntryKey::Database(database.name.clone()),
             Self::Relation(relation) => relation.key(),
             Self::Statistics(table, _) => EntryKey::Statistics(*table),
+            Self::Variable(name, _) => EntryKey::Variable(name.clone()),
         }
     }
 }
@@ -67,38 +70,33 @@ impl Relation {
     }
 }
 
+/// Identifies a state of the catalog. Both numbers grow with every change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    /// How many changes have been made.
+    pub sequence: u64,
+    /// A timestamp from just before the last change committed. This is what gets published.
+    pub version: u64,
+}
+
 /// The databases, tables, views and statistics after some number of changes. Cloning is cheap.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     contents: Arc<Contents>,
-    /// The snapshot that queries planned with this catalog read.
-    read_ts: Timestamp,
 }
 
 #[derive(Clone, Default)]
 struct Contents {
-    sequence: u64,
+    head: Head,
     databases: Arc<BTreeMap<String, Arc<Database>>>,
     relations: Buckets<Relation>,
     statistics: Buckets<(TableId, Arc<Statistics>)>,
-}
-
-impl Default for Catalog {
-    fn default() -> Self {
-        Self { contents: Arc::default(), read_ts: Timestamp::MAX }
-    }
+    variables: BTreeMap<String, Value>,
 }
 
 impl Catalog {
-    /// How many changes have been made. A plan stays valid while this stays the same.
-    pub fn sequence(&self) -> u64 {
-        self.contents.sequence
-    }
-
-    /// The same catalog for a reader of the snapshot at `read_ts`, from whom the indexes that were
-    /// completed later are hidden.
-    pub fn as_of(&self, read_ts: Timestamp) -> Self {
-        Self { contents: self.contents.clone(), read_ts }
+    pub fn head(&self) -> Head {
+        self.contents.head
     }
 
     pub fn database(&self, name: &str) -> Option<&Arc<Database>> {
@@ -118,17 +116,7 @@ impl Catalog {
 
     pub fn relation(&self, database: &str, name: &str) -> Option<Relation> {
         let bucket = self.contents.relations.get((database, name));
-        let found = bucket.iter().find(|relation| relation.full_name() == (database, name))?;
-        let too_new = |index: &Index| index.complete_since > self.read_ts.0;
-        match found {
-            Relation::Table(table) if table.indexes.iter().any(too_new) => {
-                let mut table = Table::clone(table);
-                let hidden = table.indexes.iter_mut().filter(|index| too_new(index));
-                hidden.for_each(|index| index.state = IndexState::WriteOnly);
-                Some(Relation::Table(Arc::new(table)))
-            }
-            _ => Some(found.clone()),
-        }
+        bucket.iter().find(|relation| relation.full_name() == (database, name)).cloned()
     }
 
     /// Like [`Catalog::relation`], with MySQL's error for a name that is not there.
@@ -144,15 +132,16 @@ impl Catalog {
         })
     }
 
-    pub fn table(&self, database: &str, name: &str) -> Option<Arc<Table>> {
-        self.relation(database, name)?.as_table().cloned()
+    /// Like [`Catalog::require_relation`], and a view is an error too.
+    pub fn require_table(&self, database: &str, name: &str) -> Result<Arc<Table>> {
+        let not_a_table = || {
+            SqlError::new(ErrorCode::WrongObject, format!("'{database}.{name}' is not BASE TABLE"))
+        };
+        self.require_relation(database, name)?.as_table().cloned().ok_or_else(not_a_table)
     }
 
-    pub fn view(&self, database: &str, name: &str) -> Option<Arc<View>> {
-        match self.relation(database, name)? {
-            Relation::View(view) => Some(view),
-            Relation::Table(_) => None,
-        }
+    pub fn table(&self, database: &str, name: &str) -> Option<Arc<Table>> {
+        self.relation(database, name)?.as_table().cloned()
     }
 
     /// The tables and views of every database, in no order.
@@ -173,6 +162,11 @@ impl Catalog {
         bucket.iter().find(|(id, _)| *id == table).map(|(_, statistics)| statistics.clone())
     }
 
+    /// The system variables that SET GLOBAL has changed.
+    pub fn variables(&self) -> &BTreeMap<String, Value> {
+        &self.contents.variables
+    }
+
     /// Adds an entry, or replaces the one with its key.
     pub fn insert(&mut self, entry: Entry) {
         self.remove(&entry.key());
@@ -187,6 +181,7 @@ impl Catalog {
             Entry::Statistics(table, statistics) => {
                 contents.statistics.get_mut(table).push((table, statistics))
             }
+            Entry::Variable(name, value) => drop(contents.variables.insert(name, value)),
         }
     }
 
@@ -204,11 +199,12 @@ impl Catalog {
             EntryKey::Statistics(table) => {
                 contents.statistics.get_mut(table).retain(|(id, _)| id != table)
             }
+            EntryKey::Variable(name) => drop(contents.variables.remove(name)),
         }
     }
 
-    pub fn set_sequence(&mut self, sequence: u64) {
-        Arc::make_mut(&mut self.contents).sequence = sequence;
+    pub fn set_head(&mut self, head: Head) {
+        Arc::make_mut(&mut self.contents).head = head;
     }
 }
 

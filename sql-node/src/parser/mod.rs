@@ -20,7 +20,7 @@ mod write;
 
 use copra_compute::Result;
 
-pub use self::cursor::{Cursor, Position};
+pub use self::cursor::Cursor;
 use crate::session::{Command, parse_command};
 
 /// The height of the tallest syntax tree. Chains of AND, OR and UNION, and IN lists, add one.

@@ -46,6 +46,7 @@ impl Context for AnyTable {
         Ok(Relation::Table(Arc::new(Table {
             id: TableId(300),
             version: 1,
+            copying_to: None,
             database: database.to_owned(),
             name: name.to_owned(),
             columns: vec![column(0, "id"), column(1, "v")],

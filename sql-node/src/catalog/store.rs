@@ -1,0 +1,100 @@
+//! How the catalog is laid out in the KV store.
+//!
+//! | Table id | Key after the keyspace       | Value                                  |
+//! |----------|------------------------------|----------------------------------------|
+//! | 1        | nothing                      | the [`Head`](super::Head)              |
+//! | 2        | kind, then names or an id    | an [`Entry`](super::Entry)             |
+//! | 3        | sequence number of a change  | the keys of the entries that it wrote  |
+//! | 4        | table id and index id        | a [`Dropped`] keyspace                 |
+//! | 5        | database and table name      | none: these keys are only ever locked  |
+//!
+//! A value is an ordinary row of two cells: the format number, and MessagePack with field names.
+
+use bytes::Bytes;
+use copra_compute::codec::key::keyspace;
+use copra_compute::codec::row::{Row, RowWriter};
+use copra_compute::{Cell, Result, SqlError};
+use copra_proto::metadata::KeyRange;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{ColumnId, EntryKey, IndexId, TableId};
+
+const FORMAT: u64 = 1;
+const FORMAT_COLUMN: ColumnId = 1;
+const BODY_COLUMN: ColumnId = 2;
+
+const HEAD: u32 = 1;
+const ENTRIES: u32 = 2;
+const CHANGES: u32 = 3;
+const DROPPED: u32 = 4;
+const NAME_LOCKS: u32 = 5;
+
+/// Keys that nothing will read again once the safe point has passed `dropped_at`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Dropped {
+    pub table: TableId,
+    /// `None` for all of the table's keyspaces.
+    pub index: Option<IndexId>,
+    pub dropped_at: u64,
+}
+
+fn key(table: u32, parts: &[&[u8]]) -> Bytes {
+    [&keyspace(table, 0)[..], &parts.concat()].concat().into()
+}
+
+pub(super) fn head_key() -> Bytes {
+    key(HEAD, &[])
+}
+
+/// No name holds a zero byte, so one can end a database's.
+pub(super) fn entry_key(entry: &EntryKey) -> Bytes {
+    match entry {
+        EntryKey::Database(name) => key(ENTRIES, &[b"d", name.as_bytes()]),
+        EntryKey::Relation { database, name } => {
+            key(ENTRIES, &[b"r", database.as_bytes(), &[0], name.as_bytes()])
+        }
+        EntryKey::Statistics(table) => key(ENTRIES, &[b"s", &table.0.to_be_bytes()]),
+        EntryKey::Variable(name) => key(ENTRIES, &[b"v", name.as_bytes()]),
+    }
+}
+
+pub(super) fn all_entries() -> KeyRange {
+    KeyRange::prefixed(&key(ENTRIES, &[]))
+}
+
+pub(super) fn change_key(sequence: u64) -> Bytes {
+    key(CHANGES, &[&sequence.to_be_bytes()])
+}
+
+pub(super) fn dropped_key(dropped: &Dropped) -> Bytes {
+    key(DROPPED, &[&keyspace(dropped.table.0, dropped.index.unwrap_or(IndexId::PRIMARY).0)])
+}
+
+/// The key whose lock gives the right to change the table of this name.
+pub fn name_lock_key(database: &str, name: &str) -> Bytes {
+    key(NAME_LOCKS, &[database.as_bytes(), &[0], name.as_bytes()])
+}
+
+pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {
+    let body = rmp_serde::to_vec_named(body).map_err(SqlError::internal)?;
+    let mut bytes = Vec::new();
+    let mut row = RowWriter::new(&mut bytes);
+    row.push(FORMAT_COLUMN, Cell::UInt(FORMAT));
+    row.push(BODY_COLUMN, Cell::Bytes(&body));
+    Ok(bytes.into())
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let row = Row::new(bytes)?;
+    match (row.get(FORMAT_COLUMN), row.get(BODY_COLUMN)) {
+        (Some(Cell::UInt(FORMAT)), Some(Cell::Bytes(body))) => {
+            rmp_serde::from_slice(body).map_err(|error| {
+                SqlError::internal(format!("a catalog entry cannot be read: {error}"))
+            })
+        }
+        _ => Err(SqlError::internal(
+            "the catalog is in a format that this version of Copra does not know",
+        )),
+    }
+}

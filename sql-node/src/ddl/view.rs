@@ -1,0 +1,79 @@
+//! CREATE, ALTER and DROP VIEW.
+
+use std::sync::Arc;
+
+use copra_compute::{ErrorCode, Result, SqlError};
+use foldhash::HashSet;
+
+use super::draft::duplicate_column;
+use super::names::{self, Named};
+use super::syntax::{CreateView, ExistingView};
+use super::{DdlContext, require_free};
+use crate::catalog::{Entry, Relation, View};
+use crate::parser::ast::TableName;
+use crate::{parser, planner};
+
+fn not_a_view(database: &str, name: &str) -> SqlError {
+    SqlError::new(ErrorCode::WrongObject, format!("'{database}.{name}' is not VIEW"))
+}
+
+pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Result<()> {
+    let (database, name) = context.qualify(&create.name)?;
+    let columns = column_names(context, create)?;
+    let mut edit = context.node.catalog().edit().await?;
+    match (create.existing, edit.catalog().require_relation(&database, &name)) {
+        (ExistingView::Refuse, _) | (ExistingView::Replace, Err(_)) => {
+            require_free(edit.catalog(), &database, &name)?
+        }
+        (_, Ok(Relation::View(_))) => {}
+        (_, Ok(Relation::Table(_))) => return Err(not_a_view(&database, &name)),
+        (ExistingView::Require, Err(missing)) => return Err(missing),
+    }
+    let default_database = context.session.database().map(String::from);
+    let view = View { database, name, columns, query: create.query.clone(), default_database };
+    edit.put(Entry::Relation(Relation::View(Arc::new(view))))?;
+    edit.commit().await
+}
+
+fn column_names(context: DdlContext, create: &CreateView) -> Result<Vec<String>> {
+    let selected = planner::describe_query(&parser::parse_query(&create.query)?, context.session)?;
+    let mut columns = create.columns.clone();
+    if columns.is_empty() {
+        let name = |(number, name): (usize, String)| match names::validate(Named::Column, &name) {
+            Ok(()) => name,
+            Err(_) => format!("Name_exp_{number}"),
+        };
+        columns = (1..).zip(selected.into_iter().map(|column| column.name)).map(name).collect();
+    } else if columns.len() != selected.len() {
+        let message = "In definition of view, derived table or common table expression, SELECT list and column \
+                       names list have different column counts";
+        return Err(SqlError::new(ErrorCode::ViewWrongList, message));
+    }
+    let mut seen = HashSet::default();
+    for column in &columns {
+        names::validate(Named::Column, column)?;
+        if !seen.insert(column.to_lowercase()) {
+            return Err(duplicate_column(column));
+        }
+    }
+    Ok(columns)
+}
+
+pub(super) async fn drop(
+    context: DdlContext<'_>,
+    names: &[TableName],
+    if_exists: bool,
+) -> Result<()> {
+    let names = context.qualify_all(names)?;
+    let mut edit = context.node.catalog().edit().await?;
+    let mut unknown = Vec::new();
+    for full_name @ (database, name) in &names {
+        match edit.catalog().relation(database, name) {
+            Some(view @ Relation::View(_)) => edit.remove(view.key())?,
+            Some(Relation::Table(_)) => context.tolerate(not_a_view(database, name), if_exists)?,
+            None => unknown.push(full_name),
+        }
+    }
+    context.report_unknown(&unknown, if_exists)?;
+    edit.commit().await
+}

@@ -1,0 +1,125 @@
+//! What the sessions of one SQL node share, and the work that it does in the background.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use copra_compute::{Collation, ErrorCode, Result};
+use copra_kv_client::KvClient;
+use copra_proto::env::Env;
+use tokio::time::{Instant, sleep};
+
+use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
+use crate::ddl::{self, OpenWriters};
+use crate::session::{self, Activity, Login, Session};
+
+/// How long an unpublished or abandoned schema change can go unnoticed.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_DATABASE: &str = "test";
+
+/// A SQL node. Cheap to clone. Its background work ends when the last clone is dropped.
+#[derive(Clone)]
+pub struct SqlNode(Arc<Shared>);
+
+struct Shared {
+    kv: KvClient,
+    env: Env,
+    catalog: CatalogCache,
+    ids: IdAllocator,
+    open_writers: OpenWriters,
+    activity: Activity,
+    started: Instant,
+}
+
+impl SqlNode {
+    /// Loads the catalog, waiting for as long as the cluster is unavailable.
+    pub async fn start(kv: KvClient, env: Env) -> Result<Self> {
+        let node = Self(Arc::new(Shared {
+            catalog: CatalogCache::new(kv.clone()),
+            ids: IdAllocator::new(kv.clone()),
+            open_writers: OpenWriters::default(),
+            activity: Activity::default(),
+            started: Instant::now(),
+            kv,
+            env,
+        }));
+        while let Err(error) = node.load_catalog().await {
+            if error.code == ErrorCode::Internal {
+                return Err(error);
+            }
+            tracing::info!("waiting for the catalog: {}", error.message);
+            sleep(UPKEEP_INTERVAL).await;
+        }
+        node.env().spawn(repeat(Arc::downgrade(&node.0), "catalog upkeep", |node| async move {
+            ddl::recover_abandoned(&node, &node.catalog().refresh().await?).await
+        }));
+        node.env().spawn(repeat(
+            Arc::downgrade(&node.0),
+            "automatic analysis",
+            |node| async move { session::analyze_changed_tables(&node).await },
+        ));
+        Ok(node)
+    }
+
+    /// The first node to find the catalog without any change makes its first one.
+    async fn load_catalog(&self) -> Result<()> {
+        if self.catalog().refresh().await?.head().sequence > 0 {
+            return Ok(());
+        }
+        let mut edit = self.catalog().edit().await?;
+        if edit.catalog().head().sequence == 0 {
+            let database = Database { name: FIRST_DATABASE.into(), collation: Collation::DEFAULT };
+            edit.put(Entry::Database(Arc::new(database)))?;
+        }
+        edit.commit().await
+    }
+
+    /// An id that no other connection to the cluster has.
+    pub async fn next_connection_id(&self) -> Result<u32> {
+        self.ids().connection_id().await
+    }
+
+    pub async fn open_session(&self, login: Login) -> Result<Session> {
+        Session::open(self.clone(), login).await
+    }
+
+    pub(crate) fn kv(&self) -> &KvClient {
+        &self.0.kv
+    }
+
+    pub(crate) fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    pub(crate) fn catalog(&self) -> &CatalogCache {
+        &self.0.catalog
+    }
+
+    pub(crate) fn ids(&self) -> &IdAllocator {
+        &self.0.ids
+    }
+
+    pub(crate) fn open_writers(&self) -> &OpenWriters {
+        &self.0.open_writers
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.0.activity
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+}
+
+async fn repeat<F>(node: Weak<Shared>, name: &'static str, work: impl Fn(SqlNode) -> F)
+where
+    F: Future<Output = Result<()>>,
+{
+    loop {
+        sleep(UPKEEP_INTERVAL).await;
+        let Some(node) = node.upgrade() else { return };
+        if let Err(error) = work(SqlNode(node)).await {
+            tracing::warn!("{name} failed: {error}");
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The session as the planner sees it.
+
+use std::sync::Arc;
+
+use copra_compute::{
+    Coercibility, DataType, ErrorCode, EvalContext, Expr, Result, SqlError, Value,
+};
+use copra_proto::ids::Timestamp;
+use parking_lot::Mutex;
+
+use super::state::State;
+use super::transaction::OpenTransaction;
+use super::variables::{self, Access, Definition, Variables};
+use super::{SERVER_VERSION, Session, information_schema};
+use crate::SqlNode;
+use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table, TableId};
+use crate::parser::ast::{Variable, VariableScope};
+use crate::planner::{Context, Relation, Settings};
+
+/// The only account.
+const ACCOUNT: &str = "root@localhost";
+
+#[derive(Clone, Copy)]
+pub(super) struct StatementContext<'a> {
+    pub node: &'a SqlNode,
+    pub state: &'a State,
+    pub catalog: &'a Catalog,
+    pub eval: &'a EvalContext,
+    /// The oldest snapshot that the statement may read.
+    pub read_ts: Timestamp,
+    pub transaction: Option<&'a OpenTransaction>,
+    pub lookups: Option<&'a Mutex<Lookups>>,
+    /// `None` while a statement is being prepared.
+    pub parameters: Option<&'a [Expr]>,
+    /// Refuses variables and functions of the session, for expressions that a table will store.
+    pub isolated: bool,
+    /// A view is being described for `information_schema.COLUMNS`.
+    pub within_view: bool,
+}
+
+/// What planning looked up in the catalog.
+#[derive(Default)]
+pub(super) struct Lookups {
+    /// It named a view, or a table of `information_schema`.
+    pub beyond_tables: bool,
+    /// With their versions.
+    pub tables: Vec<(TableId, u64)>,
+}
+
+impl Session {
+    pub(super) fn context<'a>(&'a self, catalog: &'a Catalog) -> StatementContext<'a> {
+        StatementContext {
+            node: &self.node,
+            state: &self.state,
+            catalog,
+            eval: &self.eval,
+            read_ts: Timestamp::MAX,
+            transaction: self.transaction.as_ref(),
+            lookups: None,
+            parameters: None,
+            isolated: false,
+            within_view: false,
+        }
+    }
+}
+
+impl StatementContext<'_> {
+    pub fn system_variable(&self, definition: &Definition, global: bool) -> Value {
+        let state = self.state;
+        let database = state.database.as_ref().and_then(|name| self.catalog.database(name));
+        let collation =
+            database.map_or(state.config.server_collation, |database| database.collation);
+        match definition.name {
+            _ if global => Variables::initial(self.catalog, &[]).get(definition),
+            "character_set_database" => collation.charset().into(),
+            "collation_database" => collation.name().into(),
+            "identity" | "last_insert_id" => state.last_insert_id.into(),
+            "warning_count" => state.warnings.count.into(),
+            "error_count" => state.error_count().into(),
+            _ => state.variables.get(definition),
+        }
+    }
+
+    fn require_session(&self, what: &str) -> Result<()> {
+        if self.isolated {
+            let message = format!("An expression in a table's definition cannot refer to {what}");
+            return Err(SqlError::new(ErrorCode::DefaultValGeneratedVariables, message));
+        }
+        Ok(())
+    }
+}
+
+impl Context for StatementContext<'_> {
+    fn database(&self) -> Option<&str> {
+        self.state.database.as_deref()
+    }
+
+    fn relation(&self, database: &str, name: &str) -> Result<Relation> {
+        if let Some(mut lookups) = self.lookups.map(Mutex::lock) {
+            match self.catalog.table(database, name) {
+                Some(table) => lookups.tables.push((table.id, table.version)),
+                None => lookups.beyond_tables = true,
+            }
+        }
+        if database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
+            let table = information_schema::table(name, self)?;
+            return Ok(Relation::Virtual { columns: table.columns, rows: table.rows });
+        }
+        match self.catalog.require_relation(database, name)? {
+            catalog::Relation::View(view) => Ok(Relation::View(view)),
+            catalog::Relation::Table(table) if self.can_read(&table.primary_key) => {
+                Ok(Relation::Table(table))
+            }
+            // Its rows were rewritten after the snapshot was taken.
+            catalog::Relation::Table(_) => Err(SqlError::new(
+                ErrorCode::TableDefChanged,
+                "Table definition has changed, please retry transaction",
+            )),
+        }
+    }
+
+    fn statistics(&self, table: &Table) -> Option<Arc<Statistics>> {
+        self.catalog
+            .statistics(table.id)
+            .or_else(|| self.node.activity().guess(table.id).map(Arc::new))
+    }
+
+    fn can_read(&self, index: &Index) -> bool {
+        index.complete_since <= self.read_ts.0
+    }
+
+    fn has_written(&self, table: &Table) -> bool {
+        self.transaction.is_some_and(|transaction| transaction.has_written(table.id))
+    }
+
+    fn variable(&self, variable: &Variable) -> Result<Expr> {
+        self.require_session("variables")?;
+        let (scope, name) = match variable {
+            Variable::User(name) => return Ok(self.state.user_variable(name)),
+            Variable::System { scope, name } => (*scope, name),
+        };
+        let definition = variables::find(name)?;
+        let only = match (definition.access, scope) {
+            (Access::ReadOnly, Some(VariableScope::Session)) => "GLOBAL",
+            (Access::Computed, Some(VariableScope::Global)) if !name.ends_with("_database") => {
+                "SESSION"
+            }
+            _ => {
+                return Ok(Expr::literal(
+                    self.system_variable(definition, scope == Some(VariableScope::Global)),
+                ));
+            }
+        };
+        Err(SqlError::new(
+            ErrorCode::IncorrectGlobalLocalVar,
+            format!("Variable '{name}' is a {only} variable"),
+        ))
+    }
+
+    fn function(&self, name: &str, args: &[Expr]) -> Result<Option<Expr>> {
+        let state = self.state;
+        let value: Value = match name {
+            "database" | "schema" => state.database.as_deref().into(),
+            "user" | "session_user" | "system_user" | "current_user" => ACCOUNT.into(),
+            "current_role" => "NONE".into(),
+            "version" => SERVER_VERSION.into(),
+            "connection_id" => u64::from(state.connection_id).into(),
+            "last_insert_id" if args.len() == 1 => {
+                return Err(SqlError::unsupported("LAST_INSERT_ID(expression)"));
+            }
+            "last_insert_id" => state.last_insert_id.into(),
+            "row_count" => state.row_count.into(),
+            "found_rows" => state.found_rows.into(),
+            _ => return Ok(None),
+        };
+        if !args.is_empty() {
+            let message =
+                format!("Incorrect parameter count in the call to native function '{name}'");
+            return Err(SqlError::new(ErrorCode::WrongParamCount, message));
+        }
+        self.require_session("the session")?;
+        let data_type = match &value {
+            Value::Null | Value::Bytes(_) => {
+                DataType::varchar(288).with_coercibility(Coercibility::System)
+            }
+            number => DataType::of_parameter(number),
+        };
+        Ok(Some(Expr::typed_literal(value, data_type)))
+    }
+
+    fn parameter(&self, index: usize) -> Option<Expr> {
+        self.parameters?.get(index).cloned()
+    }
+
+    fn eval(&self) -> &EvalContext {
+        self.eval
+    }
+
+    fn settings(&self) -> Settings {
+        self.state.config.planner
+    }
+}

@@ -1,0 +1,120 @@
+//! Runs the statements that have no plan.
+
+use copra_compute::{Expr, Result};
+use futures::future::BoxFuture;
+
+use super::command::Command;
+use super::context::StatementContext;
+use super::rowset::Rowset;
+use super::{Outcome, Session, Source, Summary, regions};
+use crate::ddl::syntax::Ddl;
+use crate::ddl::{self, Applied, DdlContext};
+use crate::parser::Statement;
+
+fn done(affected_rows: u64) -> Outcome {
+    Outcome::Done(Summary { affected_rows, ..Summary::default() })
+}
+
+impl Session {
+    /// Boxed, because EXECUTE comes back here, and so that queries do not carry this large future.
+    pub(super) fn run_command<'a>(
+        &'a mut self,
+        command: &'a Command,
+        parameters: &'a [Expr],
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.dispatch(command, parameters))
+    }
+
+    async fn dispatch(&mut self, command: &Command, parameters: &[Expr]) -> Result<Outcome> {
+        let nothing = |()| done(0);
+        match command {
+            Command::Transaction(command) => self.control_transaction(command).await.map(nothing),
+            Command::Set(settings) => self.set(settings, parameters).await.map(nothing),
+            Command::Use(database) => self.use_database(database).await.map(nothing),
+            Command::Do(exprs) => self.evaluate(exprs, parameters).await.map(|_| done(0)),
+            Command::Ddl(ddl) => self.change_schema(ddl).await,
+            Command::Show(show) => {
+                // SHOW WARNINGS must work when the error was that the cluster is down.
+                let catalog = if show.is_diagnostic() {
+                    self.eval.add_warnings(self.state.warnings.clone());
+                    self.node.catalog().cached()
+                } else {
+                    self.node.catalog().latest().await?
+                };
+                let rows = show
+                    .run(&StatementContext {
+                        parameters: Some(parameters),
+                        ..self.context(&catalog)
+                    })
+                    .await?;
+                Ok(self.respond_with(rows))
+            }
+            Command::Explain { analyze, statement } => {
+                let rows = self.explain(statement, *analyze, parameters).await?;
+                Ok(self.respond_with(rows))
+            }
+            Command::Prepare { name, text } => self.prepare_named(name, text).await,
+            Command::Execute { name, variables } => self.execute_named(name, variables).await,
+            Command::Deallocate(name) => self.deallocate(name).map(nothing),
+            Command::Split { table, index, points } => {
+                let catalog = self.node.catalog().latest().await?;
+                let context =
+                    StatementContext { parameters: Some(parameters), ..self.context(&catalog) };
+                regions::split(&context, table, index.as_deref(), points).await.map(done)
+            }
+            Command::Maintain { action, tables } => match self.maintain(*action, tables).await? {
+                Some(report) => Ok(self.respond_with(report)),
+                None => Ok(done(0)),
+            },
+        }
+    }
+
+    fn respond_with(&mut self, result: Rowset) -> Outcome {
+        self.respond(result.result_columns(), Source::Computed(result.rows), None)
+    }
+
+    async fn change_schema(&mut self, ddl: &Ddl) -> Result<Outcome> {
+        self.commit().await?;
+        self.require_writable()?;
+        let Applied { affected_rows, fill } = self.apply(ddl).await?;
+        if let Ddl::DropDatabase { name, .. } = ddl {
+            self.state.database.take_if(|current| current == name);
+        }
+        let Some(insert) = fill else {
+            let warnings = self.eval.warning_count();
+            let info = matches!(ddl, Ddl::AlterTable { .. })
+                .then(|| format!("Records: {affected_rows}  Duplicates: 0  Warnings: {warnings}"));
+            return Ok(Outcome::Done(Summary {
+                affected_rows,
+                last_insert_id: 0,
+                info: info.unwrap_or_default(),
+            }));
+        };
+        let undo = Ddl::DropTables { names: vec![insert.table.clone()], if_exists: true };
+        let filled = match self.run_planned(&Statement::Insert(Box::new(insert)), &[]).await {
+            Ok(outcome) => self.commit().await.map(|()| outcome),
+            Err(error) => Err(error),
+        };
+        if filled.is_err() {
+            self.transaction = None;
+            self.apply(&undo).await?;
+        }
+        filled
+    }
+
+    async fn apply(&mut self, ddl: &Ddl) -> Result<Applied> {
+        self.eval.strict = self.eval.sql_mode.is_strict();
+        let catalog = self.node.catalog().latest().await?;
+        let session = self.context(&catalog);
+        let isolated = StatementContext { isolated: true, ..session };
+        let config = &self.state.config;
+        let context = DdlContext {
+            node: &self.node,
+            session: &session,
+            isolated: &isolated,
+            server_collation: config.server_collation,
+            lock_wait: config.table_lock_wait,
+        };
+        ddl::execute(ddl, context).await
+    }
+}

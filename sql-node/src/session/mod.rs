@@ -1,0 +1,328 @@
+//! One client's conversation: its statements, variables, warnings and transaction.
+//!
+//! The protocols call [`Session::execute`] for each statement and, if it has rows,
+//! [`Session::fetch`] until they end. Dropping a session rolls its transaction back.
+
+mod analyze;
+mod command;
+mod context;
+mod dispatch;
+mod information_schema;
+mod interrupt;
+mod maintenance;
+mod outcome;
+mod prepared;
+mod query;
+mod regions;
+mod rowset;
+mod set;
+mod show;
+mod state;
+mod transaction;
+mod variables;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use copra_compute::{
+    Collation, ErrorCode, EvalContext, Expr, Level, Result, SqlError, TimeZone, Value,
+};
+use tokio::time::Instant;
+
+pub(crate) use self::analyze::{Activity, analyze_changed_tables};
+pub(crate) use self::command::{Command, parse_command};
+pub use self::interrupt::KillHandle;
+pub use self::outcome::{Outcome, Prepared, ResultColumn, Status, Summary};
+use self::prepared::PreparedStatements;
+use self::state::State;
+use self::transaction::{Characteristics, OpenTransaction};
+use self::variables::Variables;
+use crate::SqlNode;
+use crate::catalog::INFORMATION_SCHEMA;
+pub use crate::executor::Chunk;
+use crate::executor::Rows;
+use crate::parser::{self, Statement};
+
+/// Clients choose their syntax by the number.
+pub const SERVER_VERSION: &str = "8.4.2-Copra";
+/// The longest statement, in bytes.
+pub const MAX_ALLOWED_PACKET: usize = 64 << 20;
+/// For each session.
+const MAX_PREPARED_STATEMENTS: usize = 16382;
+
+const ROOT: &str = "root";
+
+/// What a client says of itself when it connects.
+pub struct Login {
+    pub connection_id: u32,
+    pub user: String,
+    pub has_password: bool,
+    pub peer: IpAddr,
+    pub database: Option<String>,
+    /// Count the rows that an UPDATE matched, and not those that it changed.
+    pub found_rows: bool,
+    pub multi_statements: bool,
+    pub collation_id: Option<u16>,
+}
+
+/// The text of one or more statements, and how much of it has run.
+pub struct Script {
+    rest: Option<Bytes>,
+}
+
+impl Script {
+    pub fn new(text: Bytes) -> Self {
+        Self { rest: Some(text) }
+    }
+
+    /// False after the last statement, and after one that failed.
+    pub fn has_more(&self) -> bool {
+        self.rest.is_some()
+    }
+}
+
+pub struct Session {
+    node: SqlNode,
+    state: State,
+    found_rows: bool,
+    multi_statements: bool,
+    /// What the handshake chose, which a reset goes back to.
+    login_variables: Vec<(&'static str, Value)>,
+    transaction: Option<OpenTransaction>,
+    /// What SET TRANSACTION has chosen for the next transaction alone.
+    next_transaction: Characteristics,
+    prepared: PreparedStatements,
+    kill: KillHandle,
+    /// The running statement's settings and warnings.
+    eval: EvalContext,
+    result: Option<PendingResult>,
+}
+
+/// The rows of the last statement that have not been fetched.
+struct PendingResult {
+    source: Source,
+    fetched: i64,
+    deadline: Option<Instant>,
+}
+
+enum Source {
+    Computed(Vec<Vec<Value>>),
+    Query(Rows),
+}
+
+impl Session {
+    pub(crate) async fn open(node: SqlNode, login: Login) -> Result<Self> {
+        let is_local = login.peer.to_canonical().is_loopback();
+        if login.user != ROOT || login.has_password || !is_local {
+            let host = if is_local { "localhost".into() } else { login.peer.to_string() };
+            let password = if login.has_password { "YES" } else { "NO" };
+            let message = format!(
+                "Access denied for user '{}'@'{host}' (using password: {password})",
+                login.user
+            );
+            return Err(SqlError::new(ErrorCode::AccessDenied, message));
+        }
+        // A shell in the C locale announces latin1 and then sends UTF-8, so that keeps the default.
+        let announced = login.collation_id.and_then(Collation::from_id);
+        let names =
+            announced.and_then(|collation| variables::spoken(collation).ok()).map(variables::names);
+        node.catalog().latest().await?;
+        let mut session = Self::new(node, login.connection_id, names.unwrap_or_default())?;
+        (session.found_rows, session.multi_statements) = (login.found_rows, login.multi_statements);
+        if let Some(database) = &login.database {
+            session.use_database(database).await?;
+        }
+        Ok(session)
+    }
+
+    fn new(
+        node: SqlNode,
+        connection_id: u32,
+        login_variables: Vec<(&'static str, Value)>,
+    ) -> Result<Self> {
+        let variables = Variables::initial(&node.catalog().cached(), &login_variables);
+        Ok(Self {
+            state: State::new(connection_id, None, variables)?,
+            node,
+            found_rows: false,
+            multi_statements: false,
+            login_variables,
+            transaction: None,
+            next_transaction: Characteristics::default(),
+            prepared: PreparedStatements::default(),
+            kill: KillHandle::default(),
+            eval: EvalContext::default(),
+            result: None,
+        })
+    }
+
+    /// Runs the script's next statement.
+    pub async fn execute(&mut self, script: &mut Script) -> Result<Outcome> {
+        let text = script.rest.take().unwrap_or_default();
+        self.begin_statement();
+        let parsed = self.parse(&text);
+        let outcome = match &parsed {
+            Ok(Some(parsed)) if parsed.parameters > 0 => {
+                Err(syntax_error("'?' needs a prepared statement"))
+            }
+            Ok(Some(parsed)) if parsed.next.is_some() && !self.multi_statements => {
+                Err(syntax_error("this connection takes one statement at a time"))
+            }
+            Ok(Some(parsed)) => self.run(&parsed.statement, &[]).await,
+            Ok(None) => Ok(Outcome::Done(Summary::default())),
+            Err(error) => Err(error.clone()),
+        };
+        if outcome.is_ok() {
+            script.rest =
+                parsed.ok().flatten().and_then(|parsed| parsed.next).map(|next| text.slice(next..));
+        }
+        self.report(outcome)
+    }
+
+    /// The next rows of the last statement, or `None` once it has ended.
+    pub async fn fetch(&mut self) -> Result<Option<Chunk>> {
+        let Some(result) = &mut self.result else { return Ok(None) };
+        let chunk = match &mut result.source {
+            Source::Computed(rows) => {
+                Ok((!rows.is_empty()).then(|| Chunk::Rows(std::mem::take(rows))))
+            }
+            Source::Query(rows) => self.kill.guard(result.deadline, rows.next()).await,
+        };
+        match &chunk {
+            Ok(Some(Chunk::Batch(batch))) => result.fetched += batch.num_rows() as i64,
+            Ok(Some(Chunk::Rows(rows))) => result.fetched += rows.len() as i64,
+            Ok(None) | Err(_) => {
+                self.state.found_rows = result.fetched;
+                self.end_statement(-1, chunk.as_ref().err());
+            }
+        }
+        chunk
+    }
+
+    pub async fn use_database(&mut self, name: &str) -> Result<()> {
+        let name = if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
+            INFORMATION_SCHEMA.into()
+        } else {
+            self.node.catalog().latest().await?.require_database(name)?.name.clone()
+        };
+        self.state.database = Some(name);
+        Ok(())
+    }
+
+    /// Makes the session as new, but for its database.
+    pub fn reset(&mut self) {
+        self.transaction = None;
+        self.result = None;
+        self.next_transaction = Characteristics::default();
+        self.prepared.clear();
+        let variables = Variables::initial(&self.node.catalog().cached(), &self.login_variables);
+        match State::new(self.state.connection_id, self.state.database.clone(), variables) {
+            Ok(state) => self.state = state,
+            // A session that cannot forget its variables must not be handed to another user.
+            Err(_) => self.kill.kill(),
+        }
+    }
+
+    pub fn set_multi_statements(&mut self, allowed: bool) {
+        self.multi_statements = allowed;
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            autocommit: self.state.config.autocommit,
+            in_transaction: self.transaction.is_some(),
+            no_backslash_escapes: self.state.config.parser.no_backslash_escapes,
+            warnings: self.state.warnings.count.try_into().unwrap_or(u16::MAX),
+        }
+    }
+
+    /// What to call the text in results. `None` leaves each column its own collation.
+    pub fn results_collation(&self) -> Option<Collation> {
+        self.state.config.results_collation
+    }
+
+    pub fn time_zone(&self) -> &TimeZone {
+        &self.state.config.time_zone
+    }
+
+    pub fn wait_timeout(&self) -> Duration {
+        self.state.config.wait_timeout
+    }
+
+    pub fn net_write_timeout(&self) -> Duration {
+        self.state.config.net_write_timeout
+    }
+
+    pub fn kill_handle(&self) -> KillHandle {
+        self.kill.clone()
+    }
+
+    fn parse(&self, text: &[u8]) -> Result<Option<parser::Parsed>> {
+        if text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == b';') {
+            return Err(SqlError::new(ErrorCode::EmptyQuery, "Query was empty"));
+        }
+        parser::parse(text, self.state.config.parser)
+    }
+
+    async fn run(&mut self, statement: &Statement, parameters: &[Expr]) -> Result<Outcome> {
+        match statement {
+            Statement::Command(command) => self.run_command(command, parameters).await,
+            _ => self.run_planned(statement, parameters).await,
+        }
+    }
+
+    fn begin_statement(&mut self) {
+        let config = &self.state.config;
+        self.result = None;
+        self.eval = EvalContext {
+            sql_mode: config.sql_mode,
+            time_zone: config.time_zone.clone(),
+            now_micros: self.node.env().wall_ms() as i64 * 1000,
+            ..EvalContext::default()
+        };
+    }
+
+    /// Ends the statement, unless it still has rows to fetch.
+    fn report(&mut self, outcome: Result<Outcome>) -> Result<Outcome> {
+        match &outcome {
+            Ok(Outcome::Rows(_)) => {}
+            Ok(Outcome::Done(summary)) => self.end_statement(summary.affected_rows as i64, None),
+            Err(error) => self.end_statement(-1, Some(error)),
+        }
+        outcome
+    }
+
+    fn end_statement(&mut self, row_count: i64, error: Option<&SqlError>) {
+        let mut warnings = self.eval.take_warnings();
+        if !self.state.config.records_notes {
+            let listed = warnings.list.len();
+            warnings.list.retain(|warning| warning.level != Level::Note);
+            warnings.count -= (listed - warnings.list.len()) as u64;
+        }
+        if let Some(error) = error {
+            warnings.push(Level::Error, error.code, &*error.message);
+            if error.code == ErrorCode::LockDeadlock {
+                self.transaction = None;
+            }
+        }
+        self.result = None;
+        self.state.warnings = warnings;
+        self.state.row_count = row_count;
+    }
+
+    /// Makes `source` what [`Session::fetch`] returns.
+    fn respond(
+        &mut self,
+        columns: Vec<ResultColumn>,
+        source: Source,
+        deadline: Option<Instant>,
+    ) -> Outcome {
+        self.result = Some(PendingResult { source, fetched: 0, deadline });
+        Outcome::Rows(columns.into())
+    }
+}
+
+fn syntax_error(reason: &str) -> SqlError {
+    SqlError::new(ErrorCode::Parse, format!("You have an error in your SQL syntax: {reason}"))
+}

@@ -1,0 +1,189 @@
+//! Spells definitions as MySQL does. Clients parse this text, so its details matter.
+
+use copra_compute::{Collation, TimeZone, TypeKind, Value};
+
+use crate::catalog::{Column, ColumnDefault, Database, Index, IndexId, KeyRole, Table, View};
+
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+fn quote_text(text: &str) -> String {
+    let escapes = [('\\', "\\\\"), ('\'', "''"), ('\n', "\\n"), ('\r', "\\r"), ('\0', "\\0")];
+    format!(
+        "'{}'",
+        escapes
+            .iter()
+            .fold(text.to_owned(), |text, (special, escaped)| text.replace(*special, escaped))
+    )
+}
+
+/// MySQL leaves out a character set's default collation, except for utf8mb4, where it has changed.
+fn is_named(collation: Collation) -> bool {
+    !collation.is_default() || collation == Collation::DEFAULT
+}
+
+pub fn create_database(database: &Database, if_not_exists: bool) -> String {
+    let (name, collation) = (quote_name(&database.name), database.collation);
+    let guard = if if_not_exists { "/*!32312 IF NOT EXISTS*/ " } else { "" };
+    let collate =
+        if is_named(collation) { format!(" COLLATE {}", collation.name()) } else { String::new() };
+    format!(
+        "CREATE DATABASE {guard}{name} /*!40100 DEFAULT CHARACTER SET {}{collate} */ /*!80016 DEFAULT ENCRYPTION='N' */",
+        collation.charset()
+    )
+}
+
+pub fn create_view(view: &View) -> String {
+    let columns: Vec<_> = view.columns.iter().map(|name| quote_name(name)).collect();
+    format!(
+        "CREATE ALGORITHM=UNDEFINED DEFINER=`root`@`localhost` SQL SECURITY DEFINER VIEW {} ({}) AS {}",
+        quote_name(&view.name),
+        columns.join(","),
+        view.query
+    )
+}
+
+pub fn create_table(table: &Table, next_auto_increment: Option<u64>, zone: &TimeZone) -> String {
+    let columns = table.visible_columns().iter().map(|column| column_line(column, table, zone));
+    let keys = table.declared_keys().map(|index| key_line(index, table));
+    let checks = table.checks.iter().map(|check| {
+        let enforcement = if check.enforced { "" } else { " /*!80016 NOT ENFORCED */" };
+        format!("CONSTRAINT {} CHECK ({}){enforcement}", quote_name(&check.name), check.condition)
+    });
+    let lines: Vec<_> = columns.chain(keys).chain(checks).collect();
+    let mut text = format!(
+        "CREATE TABLE {} (\n  {}\n) ENGINE=InnoDB",
+        quote_name(&table.name),
+        lines.join(",\n  ")
+    );
+    if let Some(next @ 2..) = next_auto_increment {
+        text += &format!(" AUTO_INCREMENT={next}");
+    }
+    text += &format!(" DEFAULT CHARSET={}", table.collation.charset());
+    if is_named(table.collation) {
+        text += &format!(" COLLATE={}", table.collation.name());
+    }
+    if !table.comment.is_empty() {
+        text += &format!(" COMMENT={}", quote_text(&table.comment));
+    }
+    text
+}
+
+fn column_line(column: &Column, table: &Table, zone: &TimeZone) -> String {
+    let data_type = &column.data_type;
+    let mut words = vec![quote_name(&column.name), data_type.to_string()];
+    if let Some(collation) = text_collation(column) {
+        if collation != table.collation {
+            words.push(format!("CHARACTER SET {}", collation.charset()));
+        }
+        if collation != table.collation || !collation.is_default() {
+            words.push(format!("COLLATE {}", collation.name()));
+        }
+    }
+    if !data_type.nullable {
+        words.push("NOT NULL".into());
+    } else if data_type.kind == TypeKind::Timestamp {
+        words.push("NULL".into());
+    }
+    let default = match &column.default {
+        ColumnDefault::Value(Value::Null) => {
+            (data_type.kind != TypeKind::Text).then(|| "NULL".into())
+        }
+        ColumnDefault::Value(value) => Some(match unquoted_literal(value, column) {
+            Some(literal) => literal,
+            None => quote_text(&value.to_text(data_type, zone)),
+        }),
+        ColumnDefault::Expression(text) => Some(format!("({text})")),
+        ColumnDefault::None | ColumnDefault::CurrentTimestamp => default_text(column, zone),
+    };
+    words.extend(default.map(|default| format!("DEFAULT {default}")));
+    words.extend(column.on_update_now.then(|| format!("ON UPDATE {}", current_timestamp(column))));
+    words.extend(column.auto_increment.then(|| "AUTO_INCREMENT".into()));
+    words.extend(comment(&column.comment));
+    words.join(" ")
+}
+
+fn key_line(index: &Index, table: &Table) -> String {
+    let parts = index.parts.iter().map(|part| {
+        let prefix = part.prefix.map(|chars| format!("({chars})")).unwrap_or_default();
+        format!(
+            "{}{prefix}{}",
+            quote_name(&table.columns[part.column].name),
+            if part.descending { " DESC" } else { "" }
+        )
+    });
+    let head = match (index.id, index.unique) {
+        (IndexId::PRIMARY, _) => "PRIMARY KEY".into(),
+        (_, true) => format!("UNIQUE KEY {}", quote_name(&index.name)),
+        (_, false) => format!("KEY {}", quote_name(&index.name)),
+    };
+    let mut words = vec![head, format!("({})", parts.collect::<Vec<_>>().join(","))];
+    words.extend(comment(&index.comment));
+    words.join(" ")
+}
+
+fn comment(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| format!("COMMENT {}", quote_text(text)))
+}
+
+fn current_timestamp(column: &Column) -> String {
+    match column.data_type.scale {
+        0 => "CURRENT_TIMESTAMP".into(),
+        digits => format!("CURRENT_TIMESTAMP({digits})"),
+    }
+}
+
+/// The spelling of the values that a quoted string cannot hold.
+fn unquoted_literal(value: &Value, column: &Column) -> Option<String> {
+    match value {
+        Value::UInt(bits) if column.data_type.kind == TypeKind::Bit => Some(format!("b'{bits:b}'")),
+        Value::Bytes(bytes) if value.as_str().is_none() => {
+            Some(format!("0x{}", hex::encode_upper(bytes)))
+        }
+        _ => None,
+    }
+}
+
+/// The collation of a column that holds text, as opposed to bytes or numbers.
+pub fn text_collation(column: &Column) -> Option<Collation> {
+    Some(column.data_type.collation)
+        .filter(|&found| column.data_type.has_collation() && found != Collation::Binary)
+}
+
+/// The `Default` column of DESCRIBE.
+pub fn default_text(column: &Column, zone: &TimeZone) -> Option<String> {
+    match &column.default {
+        ColumnDefault::None | ColumnDefault::Value(Value::Null) => None,
+        ColumnDefault::Value(value) => {
+            unquoted_literal(value, column).or_else(|| Some(value.to_text(&column.data_type, zone)))
+        }
+        ColumnDefault::CurrentTimestamp => Some(current_timestamp(column)),
+        ColumnDefault::Expression(text) => Some(text.clone()),
+    }
+}
+
+/// The `Extra` column of DESCRIBE.
+pub fn extra(column: &Column) -> String {
+    let generated =
+        matches!(column.default, ColumnDefault::CurrentTimestamp | ColumnDefault::Expression(_));
+    let words = [
+        column.auto_increment.then(|| "auto_increment".to_owned()),
+        generated.then(|| "DEFAULT_GENERATED".to_owned()),
+        column.on_update_now.then(|| format!("on update {}", current_timestamp(column))),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+pub fn key_role(role: KeyRole) -> &'static str {
+    match role {
+        KeyRole::None => "",
+        KeyRole::Primary => "PRI",
+        KeyRole::Unique => "UNI",
+        KeyRole::Multiple => "MUL",
+    }
+}
+
+pub fn yes_or_no(flag: bool) -> &'static str {
+    if flag { "YES" } else { "NO" }
+}

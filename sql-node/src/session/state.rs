@@ -1,0 +1,71 @@
+//! What a session remembers from one statement to the next, apart from its transaction.
+
+use copra_compute::{
+    Coercibility, DataType, EvalContext, Expr, Level, Result, TypeKind, Value, Warnings, cast,
+};
+use foldhash::HashMap;
+
+use super::variables::{Config, Variables};
+
+pub(super) struct State {
+    pub connection_id: u32,
+    pub database: Option<String>,
+    pub variables: Variables,
+    /// Always made from `variables`.
+    pub config: Config,
+    user_variables: HashMap<String, Expr>,
+    pub last_insert_id: u64,
+    /// `ROW_COUNT()`: -1 after a statement that returned rows or failed.
+    pub row_count: i64,
+    pub found_rows: i64,
+    /// Those of the last statement, its error included.
+    pub warnings: Warnings,
+}
+
+impl State {
+    pub fn new(connection_id: u32, database: Option<String>, variables: Variables) -> Result<Self> {
+        Ok(Self {
+            connection_id,
+            database,
+            config: variables.config()?,
+            variables,
+            user_variables: HashMap::default(),
+            last_insert_id: 0,
+            row_count: 0,
+            found_rows: 0,
+            warnings: Warnings::default(),
+        })
+    }
+
+    pub fn error_count(&self) -> u64 {
+        self.warnings.list.iter().filter(|warning| warning.level == Level::Error).count() as u64
+    }
+
+    pub fn user_variable(&self, name: &str) -> Expr {
+        self.user_variables.get(name).cloned().unwrap_or_else(Expr::null)
+    }
+
+    /// A variable holds an integer, a decimal, a double or a string. Other values become one of those.
+    pub fn set_user_variable(
+        &mut self,
+        name: &str,
+        value: &Value,
+        from: &DataType,
+        eval: &EvalContext,
+    ) -> Result<()> {
+        let text =
+            DataType::text(DataType::LONG_TEXT_BYTES).with_coercibility(Coercibility::Column);
+        let held = match from.kind {
+            _ if value.is_null() => DataType::new(TypeKind::Null),
+            _ if from.is_integer() => DataType::bigint().with_unsigned(from.unsigned),
+            _ if from.is_float() => DataType::double(),
+            TypeKind::Year | TypeKind::Bit => DataType::unsigned_bigint(),
+            TypeKind::Decimal => from.clone(),
+            _ if from.is_temporal() => text,
+            _ => text.with_collation(from.collation),
+        };
+        let value = if value.is_null() { Value::Null } else { cast(value, from, &held, eval)? };
+        self.user_variables.insert(name.into(), Expr::typed_literal(value, held));
+        Ok(())
+    }
+}

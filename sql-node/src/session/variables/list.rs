@@ -1,0 +1,180 @@
+//! Every system variable. One whose value could change a result is either honoured or fixed.
+
+use super::super::{MAX_ALLOWED_PACKET, MAX_PREPARED_STATEMENTS, SERVER_VERSION};
+
+pub(in crate::session) struct Definition {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub access: Access,
+}
+
+/// What values a variable takes, and its default.
+#[derive(Clone, Copy)]
+pub(in crate::session) enum Kind {
+    Flag(bool),
+    Number {
+        default: u64,
+        min: u64,
+        max: u64,
+    },
+    Text(&'static str),
+    /// The first is the default.
+    Choice(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::session) enum Access {
+    /// Can be set for a session or for the cluster.
+    Settable,
+    /// Copra has only the default's behaviour, so any other value is refused.
+    Fixed,
+    /// Describes the server.
+    ReadOnly,
+    /// Describes the session, which supplies the value.
+    Computed,
+}
+
+const fn settable(name: &'static str, kind: Kind) -> Definition {
+    Definition { name, kind, access: Access::Settable }
+}
+
+const fn fixed(name: &'static str, kind: Kind) -> Definition {
+    Definition { name, kind, access: Access::Fixed }
+}
+
+const fn read_only(name: &'static str, kind: Kind) -> Definition {
+    Definition { name, kind, access: Access::ReadOnly }
+}
+
+const fn computed(name: &'static str, kind: Kind) -> Definition {
+    Definition { name, kind, access: Access::Computed }
+}
+
+const fn number(default: u64) -> Kind {
+    Kind::Number { default, min: 0, max: u64::MAX }
+}
+
+const fn seconds(default: u64) -> Kind {
+    Kind::Number { default, min: 1, max: 365 * 24 * 3600 }
+}
+
+const ON: Kind = Kind::Flag(true);
+const OFF: Kind = Kind::Flag(false);
+const CHARSET: Kind = Kind::Text("utf8mb4");
+const COLLATION: Kind = Kind::Text("utf8mb4_0900_ai_ci");
+const SQL_MODE: Kind = Kind::Text(
+    "ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,\
+     NO_ENGINE_SUBSTITUTION",
+);
+const ISOLATION: Kind =
+    Kind::Choice(&["REPEATABLE-READ", "READ-COMMITTED", "READ-UNCOMMITTED", "SERIALIZABLE"]);
+
+/// In order of name. The settable ones that `Config` does not read tune parts of MySQL that Copra
+/// lacks, and cannot change a result.
+pub(in crate::session) const VARIABLES: &[Definition] = &[
+    fixed("auto_increment_increment", number(1)),
+    fixed("auto_increment_offset", number(1)),
+    settable("autocommit", ON),
+    settable("big_tables", OFF),
+    settable("character_set_client", CHARSET),
+    settable("character_set_connection", CHARSET),
+    computed("character_set_database", CHARSET),
+    fixed("character_set_filesystem", Kind::Text("binary")),
+    settable("character_set_results", CHARSET),
+    settable("character_set_server", CHARSET),
+    read_only("character_set_system", Kind::Text("utf8mb3")),
+    settable("collation_connection", COLLATION),
+    computed("collation_database", COLLATION),
+    settable("collation_server", COLLATION),
+    fixed("completion_type", Kind::Text("NO_CHAIN")),
+    settable("copra_auto_analyze", ON),
+    settable("copra_pushdown", ON),
+    settable("copra_query_memory", Kind::Number { default: 1 << 30, min: 1 << 16, max: u64::MAX }),
+    settable(
+        "cte_max_recursion_depth",
+        Kind::Number { default: 1000, min: 0, max: u32::MAX as u64 },
+    ),
+    settable("default_storage_engine", Kind::Choice(&["InnoDB"])),
+    settable("default_tmp_storage_engine", Kind::Choice(&["InnoDB"])),
+    fixed("default_week_format", number(0)),
+    fixed("div_precision_increment", number(4)),
+    computed("error_count", number(0)),
+    fixed("explicit_defaults_for_timestamp", ON),
+    settable("foreign_key_checks", ON),
+    settable("group_concat_max_len", Kind::Number { default: 1024, min: 4, max: u64::MAX }),
+    read_only("gtid_mode", Kind::Text("OFF")),
+    read_only("have_query_cache", Kind::Text("NO")),
+    computed("identity", number(0)),
+    settable("information_schema_stats_expiry", number(86400)),
+    read_only("init_connect", Kind::Text("")),
+    settable("innodb_lock_wait_timeout", Kind::Number { default: 50, min: 1, max: 1 << 30 }),
+    fixed("innodb_strict_mode", ON),
+    settable("interactive_timeout", seconds(28800)),
+    settable("join_buffer_size", number(262144)),
+    computed("last_insert_id", number(0)),
+    fixed("lc_messages", Kind::Text("en_US")),
+    fixed("lc_time_names", Kind::Text("en_US")),
+    read_only("license", Kind::Text("Apache-2.0")),
+    read_only("local_infile", OFF),
+    settable("lock_wait_timeout", seconds(365 * 24 * 3600)),
+    read_only("log_bin", OFF),
+    read_only("lower_case_file_system", OFF),
+    read_only("lower_case_table_names", number(0)),
+    fixed("max_allowed_packet", number(MAX_ALLOWED_PACKET as u64)),
+    fixed("max_error_count", number(1024)),
+    settable("max_execution_time", Kind::Number { default: 0, min: 0, max: u32::MAX as u64 }),
+    settable("max_heap_table_size", number(16 << 20)),
+    read_only("max_prepared_stmt_count", number(MAX_PREPARED_STATEMENTS as u64)),
+    fixed("net_buffer_length", number(16384)),
+    settable("net_read_timeout", seconds(30)),
+    settable("net_write_timeout", seconds(60)),
+    settable("optimizer_search_depth", number(62)),
+    settable("optimizer_switch", Kind::Text("")),
+    read_only("performance_schema", OFF),
+    read_only("protocol_version", number(10)),
+    read_only("read_only", OFF),
+    settable("session_track_schema", ON),
+    settable("session_track_system_variables", Kind::Text("")),
+    read_only("socket", Kind::Text("")),
+    settable("sort_buffer_size", number(262144)),
+    fixed("sql_auto_is_null", OFF),
+    settable("sql_big_selects", ON),
+    settable("sql_log_bin", ON),
+    settable("sql_mode", SQL_MODE),
+    settable("sql_notes", ON),
+    fixed("sql_quote_show_create", ON),
+    fixed("sql_require_primary_key", OFF),
+    fixed("sql_safe_updates", OFF),
+    settable("sql_select_limit", number(u64::MAX)),
+    settable("sql_warnings", OFF),
+    read_only("system_time_zone", Kind::Text("UTC")),
+    settable("time_zone", Kind::Text("SYSTEM")),
+    settable("tmp_table_size", number(16 << 20)),
+    settable("transaction_isolation", ISOLATION),
+    settable("transaction_read_only", OFF),
+    // OFF only permits a server to skip the check.
+    settable("unique_checks", ON),
+    read_only("version", Kind::Text(SERVER_VERSION)),
+    read_only("version_comment", Kind::Text("Copra distributed SQL")),
+    read_only("version_compile_machine", Kind::Text(std::env::consts::ARCH)),
+    read_only("version_compile_os", Kind::Text(std::env::consts::OS)),
+    settable("wait_timeout", seconds(28800)),
+    computed("warning_count", number(0)),
+];
+
+#[cfg(test)]
+mod tests {
+    use copra_compute::SqlMode;
+
+    use super::*;
+
+    #[test]
+    fn the_list_can_be_searched_by_name() {
+        assert!(VARIABLES.is_sorted_by(|a, b| a.name < b.name));
+    }
+
+    #[test]
+    fn the_default_sql_mode_is_computes() {
+        assert!(matches!(SQL_MODE, Kind::Text(text) if text == SqlMode::default().to_string()));
+    }
+}
