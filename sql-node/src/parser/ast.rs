@@ -382,13 +382,6 @@ pub struct Delete {
     pub ignore: bool,
 }
 
-impl Query {
-    /// A query with no clause around its body.
-    pub fn of(body: QueryBody) -> Self {
-        Self { with: None, body, order_by: Vec::new(), limit: None, locks: Vec::new() }
-    }
-}
-
 impl Comparison {
     /// The comparison that is false exactly where this one is true.
     pub fn negated(self) -> Option<Self> {

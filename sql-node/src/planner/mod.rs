@@ -56,12 +56,6 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
     plan_relation(relation, binder.columns, context)
 }
 
-/// Plans a query that is part of another statement.
-pub fn plan_query(query: &ast::Query, context: &dyn Context) -> Result<Planned> {
-    let mut binder = Binder::new(context);
-    plan_relation(binder.query(query)?, binder.columns, context)
-}
-
 /// Plans a query whose one row holds the values of `exprs`.
 pub fn plan_exprs(exprs: &[ast::Expr], context: &dyn Context) -> Result<Planned> {
     let mut binder = Binder::new(context);

@@ -164,13 +164,13 @@ impl Binder<'_> {
         for expr in group_by {
             let key = self.ordinal(expr)?.map_or_else(|| self.expr(expr), Ok)?;
             let block = self.block();
-            let windows = block.windows.iter().flat_map(|window| &window.calls).map(|call| call.0);
+
             let late = block
                 .aggregates
                 .iter()
                 .map(|call| call.0)
                 .chain(block.groupings.iter().map(|call| call.0))
-                .chain(windows);
+                .chain(block.window_results());
             if uses_any(&key, &late.collect()) {
                 let name = block
                     .items

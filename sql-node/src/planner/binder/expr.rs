@@ -13,6 +13,10 @@ use crate::planner::logical::columns_of;
 /// The columns of a row that is compared with `<` or `>`, which nests one test in another for each.
 const MAX_ORDERED_ROW: usize = 100;
 
+/// What `compute` calls the operators. SQL has no functions of these names.
+const OPERATOR_NAMES: &str = "and or xor not eq ne lt le gt ge nulleq istrue isfalse in between like case plus minus mul \
+    div intdiv unaryminus bitand bitor bitxor bitneg leftshift rightshift member_of";
+
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
         if self.nested_expressions == MAX_NESTED_EXPRESSIONS {
@@ -86,6 +90,9 @@ impl Binder<'_> {
         }
         let mut args = self.exprs(&call.args)?;
         match call.name.as_str() {
+            name if OPERATOR_NAMES.split(' ').any(|operator| operator == name) => Err(
+                SqlError::new(ErrorCode::SpDoesNotExist, format!("FUNCTION {name} does not exist")),
+            ),
             "grouping" => self.grouping(args),
             "any_value" if args.len() == 1 => {
                 self.block().any_values.extend(columns_of(&args));

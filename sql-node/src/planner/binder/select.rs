@@ -8,7 +8,7 @@ use super::query::Tail;
 use super::scope::{TableColumns, unknown_column};
 use super::{Binder, Clause, Field, Item, MAX_RESULT_COLUMNS, Relation};
 use crate::parser::ast::{self, Literal, LockWait, SelectItem};
-use crate::planner::logical::{Node, Op, terms};
+use crate::planner::logical::{Node, Op, terms, uses_any};
 use crate::planner::plan::{LockedTable, SelectLock};
 use crate::session::ResultColumn;
 
@@ -41,6 +41,11 @@ impl Binder<'_> {
         self.block().clause = Clause::Having;
         let having = having.as_ref().map(|having| self.condition(having)).transpose()?;
         let having = having.map(|having| terms(&having, "and")).unwrap_or_default();
+        let window_results = self.block().window_results();
+        if having.iter().any(|condition| uses_any(condition, &window_results)) {
+            let message = "You cannot use the alias of an expression containing a window function in this context.";
+            return Err(SqlError::new(ErrorCode::WindowInvalidWindowFuncUse, message));
+        }
         let grouped = !group_by.is_empty() || !self.block().aggregates.is_empty();
         let order_by = self.order_by(tail.order_by)?;
         if !grouped && !self.block().aggregates.is_empty() {

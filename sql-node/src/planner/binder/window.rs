@@ -6,13 +6,19 @@ use copra_compute::operators::{
 };
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
-use super::{Binder, Clause, too_complex};
+use super::{Binder, Block, Clause, too_complex};
 use crate::catalog::same_name;
 use crate::parser::ast::{self, WindowSpec};
-use crate::planner::logical::{Node, Op, Window, uses_any};
+use crate::planner::logical::{ColumnSet, Node, Op, Window, uses_any};
 
 /// The different windows of one SELECT, as in MySQL.
 const MAX_WINDOWS: usize = 127;
+
+impl Block {
+    pub(super) fn window_results(&self) -> ColumnSet {
+        self.windows.iter().flat_map(|window| &window.calls).map(|call| call.0).collect()
+    }
+}
 
 impl Binder<'_> {
     /// Notes the named windows, each with what it inherits filled in.
@@ -73,9 +79,9 @@ impl Binder<'_> {
             order_by,
             calls: vec![(self.columns.add(call.result_type()), call)],
         };
-        let windows = &mut self.block().windows;
         // An alias can smuggle one window function into another.
-        let earlier = windows.iter().flat_map(|window| &window.calls).map(|call| call.0).collect();
+        let earlier = self.block().window_results();
+        let windows = &mut self.block().windows;
         if window.exprs().any(|expr| uses_any(expr, &earlier)) {
             return Err(misplaced());
         }

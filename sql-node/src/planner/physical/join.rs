@@ -31,7 +31,13 @@ impl Builder<'_> {
         }
         let correlated_on = if join.correlated { right.used_columns() } else { ColumnSet::new() };
         let left = self.build(left, Want::default())?;
+        let passed = left.columns.iter().enumerate().filter(|(_, id)| correlated_on.contains(id));
+        let parameters: Vec<(usize, usize)> =
+            passed.map(|(position, id)| (self.slot(*id), position)).collect();
+        let supplied_before = self.supplied.len();
+        self.supplied.extend(parameters.iter().map(|(_, position)| left.columns[*position]));
         let right = self.build(right, Want { lookup: lookup.clone(), ..Want::default() })?;
+        self.supplied.truncate(supplied_before);
 
         let mut spec = self.join_spec(&join, &left, &right)?;
         let (mut columns, mut types) = (left.columns.clone(), left.plan.types.clone());
@@ -46,9 +52,6 @@ impl Builder<'_> {
         types.extend(join.mark.map(|mark| self.columns.ty(mark).clone()));
         spec.output = (0..columns.len()).collect();
 
-        let passed = left.columns.iter().enumerate().filter(|(_, id)| correlated_on.contains(id));
-        let parameters: Vec<(usize, usize)> =
-            passed.map(|(position, id)| (self.slot(*id), position)).collect();
         let operator = match lookup {
             Some(Lookup { mut values, .. }) => {
                 self.resolve_all(values.iter_mut(), &left.columns);

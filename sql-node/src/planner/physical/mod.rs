@@ -11,7 +11,7 @@ mod scan;
 use std::sync::Arc;
 
 use copra_compute::operators::{AggregateMode, Aggregation, CopStep, SortKey, Window};
-use copra_compute::{DataType, Expr, Result};
+use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError};
 
 use super::estimate::Estimator;
 use super::logical::{ColumnId, Columns, Node, Op};
@@ -25,6 +25,10 @@ pub struct Builder<'a> {
     estimator: Estimator<'a>,
     /// The column that each parameter slot carries.
     slots: Vec<ColumnId>,
+    /// The columns that the enclosing Applies supply.
+    supplied: Vec<ColumnId>,
+    /// An expression used a column that is computed only after it, which an alias makes possible.
+    has_forward_reference: bool,
 }
 
 /// A plan, and which column each of its outputs is.
@@ -78,12 +82,18 @@ impl<'a> Builder<'a> {
             columns,
             estimator: Estimator::new(root, context.eval()),
             slots: Vec::new(),
+            supplied: Vec::new(),
+            has_forward_reference: false,
         }
     }
 
     /// The plan that outputs exactly `output`.
     pub fn plan(&mut self, root: Node, output: &[ColumnId]) -> Result<Plan> {
         let built = self.build(root, Want::default())?;
+        if self.has_forward_reference {
+            let message = "Reference not supported (an alias is used before its value is computed)";
+            return Err(SqlError::new(ErrorCode::IllegalReference, message));
+        }
         Ok(self.arrange(built, output).plan)
     }
 
@@ -186,7 +196,10 @@ impl<'a> Builder<'a> {
     fn resolve(&mut self, expr: &Expr, input: &[ColumnId]) -> Expr {
         expr.map_columns(&mut |id, ty| match input.iter().position(|column| *column == id) {
             Some(position) => Expr::column(position, ty.clone()),
-            None => Expr::param(self.slot(id), ty.clone()),
+            None => {
+                self.has_forward_reference |= !self.supplied.contains(&id);
+                Expr::param(self.slot(id), ty.clone())
+            }
         })
     }
 
@@ -265,7 +278,11 @@ impl<'a> Builder<'a> {
     }
 
     fn project(&self, mut plan: Plan, mut exprs: Vec<Expr>) -> Plan {
-        Self::absorb_projection(&mut plan, exprs.iter_mut());
+        // A constant is not worth sending over the network with each row.
+        let suits_cop = exprs.iter().all(|expr| expr.is_deterministic() && !expr.is_constant());
+        if suits_cop {
+            Self::absorb_projection(&mut plan, exprs.iter_mut());
+        }
         let (rows, types) =
             (plan.estimated_rows, exprs.iter().map(|expr| expr.ty().clone()).collect());
         if let Some(picked) = exprs.iter().map(Expr::as_column).collect::<Option<Vec<usize>>>()
@@ -273,10 +290,7 @@ impl<'a> Builder<'a> {
         {
             return plan;
         }
-        // A constant is not worth sending over the network with each row.
-        if !exprs.iter().any(Expr::is_constant)
-            && self.push_down(&mut plan, CopStep::Projection(exprs.clone()), rows)
-        {
+        if suits_cop && self.push_down(&mut plan, CopStep::Projection(exprs.clone()), rows) {
             return plan;
         }
         Plan::new(Operator::Projection(exprs), vec![plan], types, rows)
