@@ -100,6 +100,9 @@ pub struct CoordinatorArgs {
     /// The advertised address of every coordinator, this one included [default: this one alone]
     #[arg(long, env = "COPRA_PEERS", value_name = "ADDR,..", value_delimiter = ',', value_parser = host_port)]
     pub peers: Vec<String>,
+    /// Join the running cluster of the coordinator at this address
+    #[arg(long, env = "COPRA_JOIN", value_name = "ADDR", value_parser = host_port, conflicts_with = "peers")]
+    pub join: Option<String>,
     /// Copies of each region. A new cluster waits for this many KV nodes
     #[arg(long, env = "COPRA_REPLICAS", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=7))]
     pub replicas: u32,

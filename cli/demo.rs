@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use tokio_util::sync::CancellationToken;
 
 use crate::args::{self, ClientPorts, DemoArgs, HttpPort, PlaygroundArgs, StorageArgs};
 use crate::playground::Playground;
@@ -28,11 +29,11 @@ create table tmp_loan (
 )";
 const TOTALS: &str = "select count(1), sum(businesssum) from tmp_loan";
 
-pub async fn run(args: DemoArgs, terminated: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(args: DemoArgs, stop: CancellationToken) -> Result<()> {
     let mut playground = Playground::new(None)?;
     let result = tokio::select! {
         result = present(&mut playground, args) => result,
-        () = terminated => Ok(()),
+        () = stop.cancelled() => Ok(()),
     };
     playground.stop().await;
     result

@@ -13,17 +13,22 @@ use copra_replication::DataDir;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio_util::sync::CancellationToken;
 
 use crate::announcement::Announcement;
 use crate::args::{ANY_PORT, PlaygroundArgs};
 
+use crate::listeners::{ClientListeners, Listener};
 use crate::shell::Connection;
 
 const MAX_REPLICAS: u32 = 3;
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const LOG_LINES_SHOWN: usize = 10;
 
-pub async fn run(args: PlaygroundArgs, stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(args: PlaygroundArgs, stop: CancellationToken) -> Result<()> {
+    // Report a port in use before anything is written.
+    drop(ClientListeners::bind(&args.clients).await?);
+    drop(Listener::bind(&args.http.http_addr, "--http-addr").await?);
     let mut playground = Playground::new(args.data_dir.as_deref())?;
     let serve = async {
         let sql_node = playground.start(&args).await?;
@@ -40,7 +45,7 @@ pub async fn run(args: PlaygroundArgs, stop: impl Future<Output = ()>) -> Result
     };
     let result = tokio::select! {
         result = serve => result,
-        () = stop => Ok(()),
+        () = stop.cancelled() => Ok(()),
     };
     playground.stop().await;
     result
@@ -77,8 +82,7 @@ impl Playground {
     /// node's addresses.
     pub async fn start(&mut self, args: &PlaygroundArgs) -> Result<Announcement> {
         let clients = &args.clients;
-        // Report a port in use before any node has written to its directory.
-        drop(crate::server::ClientListeners::bind(clients).await?);
+        // Every node of an earlier run must start again, since it may hold replicas.
         let kept = |index: u32| self.dir.path().join(format!("kv-node-{index}")).exists();
         let kv_nodes = (1..).take_while(|&index| index <= args.kv_nodes || kept(index)).count();
 

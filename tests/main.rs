@@ -2,5 +2,10 @@
 
 pub mod support;
 
+mod cli;
+
+mod job;
+pub mod protocol;
 mod simulation;
+pub mod sql;
 mod workloads;
