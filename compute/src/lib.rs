@@ -9,6 +9,8 @@ mod expr;
 mod functions;
 pub mod json;
 pub mod operators;
+#[cfg(test)]
+mod samples;
 mod types;
 
 pub use collation::{Collation, LikePattern};

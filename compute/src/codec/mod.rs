@@ -2,3 +2,5 @@
 
 pub mod key;
 pub mod row;
+#[cfg(test)]
+mod tests;

@@ -10,6 +10,8 @@
 mod charset;
 mod like;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -28,8 +28,12 @@ pub fn cast(value: &Value, from: &DataType, to: &DataType, ctx: &EvalContext) ->
             };
             // Integers wrap between signed and unsigned, and other numbers stop at the target's ends.
             let wraps = to.unsigned || !matches!(value, Value::Decimal(_) | Value::Double(_));
-            let fitted =
-                int.clamp(i64::MIN.into(), if wraps { u64::MAX.into() } else { i64::MAX.into() });
+            let (min, max) = if to.kind == TypeKind::BigInt && wraps {
+                (i64::MIN.into(), u64::MAX.into())
+            } else {
+                to.integer_range()
+            };
+            let fitted = int.clamp(min, max);
             if loss > Loss::Rounded || fitted != int {
                 truncated(if from.kind == TypeKind::Decimal { "DECIMAL" } else { "INTEGER" })?;
             }

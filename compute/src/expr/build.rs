@@ -169,7 +169,7 @@ impl Expr {
                     "Display width out of range for column 'cast as char'",
                 ));
             }
-            TypeKind::VarChar if ty.length < self.ty.display_chars() && !ty.is_binary_string() => {
+            TypeKind::VarChar if ty.length < self.ty.display_chars() => {
                 DataType { kind: TypeKind::Char, ..ty }
             }
             _ => ty,

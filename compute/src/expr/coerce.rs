@@ -8,6 +8,9 @@ use crate::{
     TypeKind, Value,
 };
 
+/// The length of `-0.0000000000000012345678901234567`.
+const MAX_DOUBLE_CHARS: u32 = 34;
+
 /// A cast, whether or not it changes anything.
 pub fn cast_node(source: &Expr, mut to: DataType) -> Expr {
     let source = if to.is_numeric() { as_number(source.unrounded()) } else { source.clone() };
@@ -120,10 +123,10 @@ pub fn to_string(expr: &Expr, collation: Option<Collation>) -> Expr {
             fold_cast(Expr::node(&casts::COLLATE, vec![expr.clone()], ty))
         };
     }
-    let string = if from.kind == TypeKind::Json {
-        DataType::text(from.length)
-    } else {
-        DataType::varchar(from.display_chars())
+    let string = match from.kind {
+        TypeKind::Json => DataType::text(from.length),
+        TypeKind::Float | TypeKind::Double => DataType::varchar(from.length.max(MAX_DOUBLE_CHARS)),
+        _ => DataType::varchar(from.display_chars()),
     };
     cast_node(expr, string.with_collation(collation).with_coercibility(coercibility))
 }

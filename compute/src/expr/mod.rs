@@ -12,6 +12,8 @@ pub(crate) mod coerce;
 mod display;
 mod eval;
 mod flat;
+#[cfg(test)]
+mod tests;
 pub(crate) mod vector;
 
 use std::any::Any;

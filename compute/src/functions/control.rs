@@ -46,7 +46,7 @@ pub const FUNCTIONS: &[Definition] = &[
         Ok((!args.values[0].is_null() && !args.values[0].is_true()).into())
     })
     .kernel(|operands| Some(Vector::truth(rows_that_are(operands, false), None))),
-    // Conditions and results in turn, and then the result if none holds.
+    // Conditions and results in turn, and then perhaps the result if none holds.
     lazy("case", 1..=MANY, case_type, case_row, case_batch).keeps_hidden_digits(),
     lazy("if", 3..=3, case_type, case_row, case_batch).keeps_hidden_digits(),
     lazy("coalesce", 1..=MANY, coalesce_type, coalesce_row, coalesce_batch).keeps_hidden_digits(),
@@ -125,6 +125,9 @@ fn result_type(call: &mut Binding, is_result: impl Fn(usize) -> bool) -> Result<
 }
 
 fn case_type(call: &mut Binding) -> Result<DataType> {
+    if call.args.len().is_multiple_of(2) {
+        call.args.push(Expr::null());
+    }
     let last = call.args.len() - 1;
     result_type(call, |position| position % 2 == 1 || position == last)
 }

@@ -251,7 +251,10 @@ impl Binding {
 
     /// An argument's value, if it is known now.
     pub fn constant(&self, position: usize) -> Option<Value> {
-        let arg = self.args.get(position).filter(|arg| arg.is_constant() && !arg.has_param())?;
+        let arg = self
+            .args
+            .get(position)
+            .filter(|arg| arg.is_constant() && !arg.has_param() && !arg.reads_clock())?;
         arg.eval_row(&[], &EvalContext::default()).ok()
     }
 

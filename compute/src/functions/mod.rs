@@ -50,13 +50,18 @@ static INTERNAL: &[&Definition] = &[
 ];
 
 static BY_NAME: LazyLock<HashMap<&'static str, &'static Definition>> = LazyLock::new(|| {
-    let functions = FAMILIES.iter().copied().flatten().chain(INTERNAL.iter().copied());
+    let functions = public().chain(INTERNAL.iter().copied());
     functions
         .flat_map(|function| {
             function.aliases.iter().chain([&function.name]).map(move |name| (*name, function))
         })
         .collect()
 });
+
+/// Everything that can be called by name.
+pub fn public() -> impl Iterator<Item = &'static Definition> {
+    FAMILIES.iter().copied().flatten()
+}
 
 /// Names are matched without regard to case.
 pub fn find(name: &str) -> Option<&'static Definition> {
