@@ -65,8 +65,7 @@ impl Harness {
 
     fn start(&self, range: KeyRange, reverse: bool, steps: Vec<CopStep>) -> PageStream {
         let scan = CopScan { columns: vec![int_column(1), int_column(2)], with_key: false };
-        let plan =
-            CopPlan { scan, steps, context: EvalContext::default() }.encode().unwrap().into();
+        let plan = CopPlan::new(scan, steps, EvalContext::default()).encode().unwrap().into();
         let task =
             Task { ts: Timestamp(20), ranges: vec![range], reverse, plan, ..Task::default() };
         super::run(Env::new(self.platform.clone()), self.fixture.store.view(), task)
