@@ -4,6 +4,7 @@ pub mod support;
 
 mod cli;
 
+mod faults;
 mod job;
 pub mod protocol;
 mod simulation;

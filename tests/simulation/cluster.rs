@@ -1,7 +1,7 @@
 //! The real coordinator, KV node and KV client, started in simulated processes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use copra_coordinator::{Coordinator, CoordinatorConfig};
@@ -19,6 +19,7 @@ use super::world::World;
 use crate::workloads::{ACCOUNTS, Attempt, LIST_KEYS, Session, Workload};
 
 const SESSIONS_PER_CLIENT: usize = 3;
+pub const PACE_MS: u64 = 120;
 
 /// The sizes are tiny, so that a short run flushes, compacts, splits, truncates and collects.
 pub struct Cluster {
@@ -27,6 +28,8 @@ pub struct Cluster {
     pub kv_nodes: &'static [&'static str],
     pub clients: &'static [&'static str],
     pub workload: Workload,
+    /// The longest that a session rests between transactions.
+    pub pace_ms: AtomicU64,
     tuning: Tuning,
     region_bytes: u64,
     row_store_bytes: u64,
@@ -43,6 +46,7 @@ impl Cluster {
             kv_nodes: if world.chance(0.15) { &["k0"] } else { &["k0", "k1", "k2"] },
             clients: &["s0", "s1"],
             workload: Workload::default(),
+            pace_ms: AtomicU64::new(PACE_MS),
             tuning: Tuning {
                 max_unflushed_bytes: world.choose(&[2 << 10, 16 << 10, 1 << 20]),
                 max_retained_entries: world.choose(&[1, 4, 64]),
@@ -161,7 +165,7 @@ impl Cluster {
                 let mut random = cluster.world.fork_random();
                 while !cluster.stopping.load(SeqCst) {
                     cluster.workload.step(&mut session, &mut random).await;
-                    sleep(cluster.world.millis(0..120)).await;
+                    sleep(cluster.world.millis(0..cluster.pace_ms.load(SeqCst))).await;
                 }
             });
         }

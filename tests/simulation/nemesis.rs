@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, PACE_MS};
 use super::process::CrashPoint;
 use super::world::Weather;
+
+/// Keeps a long fault cheap to simulate.
+const SLOW_PACE_MS: u64 = 3000;
 
 pub async fn run(cluster: &Arc<Cluster>, duration: Duration) {
     let world = &cluster.world;
@@ -25,7 +28,9 @@ pub async fn run(cluster: &Arc<Cluster>, duration: Duration) {
         if world.chance(0.02) {
             // Long enough for clients to give up, and for their leases to end.
             let neglect = world.millis(20_000..90_000);
+            cluster.pace_ms.store(SLOW_PACE_MS, SeqCst);
             sleep(neglect).await;
+            cluster.pace_ms.store(PACE_MS, SeqCst);
             end += neglect;
         }
         if world.chance(0.7) {
@@ -61,7 +66,9 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
         }
         12..16 => {
             // The hard case is a leader that some clients still reach, but its followers do not.
-            let is_cut = |other: &&str| *other != addr && world.chance(if other[..1] == addr[..1] { 0.85 } else { 0.35 });
+            let is_cut = |other: &&str| {
+                *other != addr && world.chance(if other[..1] == addr[..1] { 0.85 } else { 0.35 })
+            };
             let others: Vec<_> = cluster.everyone().into_iter().filter(is_cut).collect();
             let (outward, inward) =
                 world.choose(&[(true, true), (true, true), (true, false), (false, true)]);

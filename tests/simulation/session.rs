@@ -161,10 +161,7 @@ impl KvSession {
         }
         let columns = columns();
         let scan = CopScan { columns: columns.clone(), with_key: false };
-        let plan = CopPlan { scan, steps: Vec::new(), context: EvalContext::default() }
-            .encode()
-            .unwrap()
-            .into();
+        let plan = CopPlan::new(scan, Vec::new(), EvalContext::default()).encode().unwrap().into();
         let reverse = self.world.chance(0.3);
         let mut batches = snapshot.coprocess(CopRequest {
             ranges: vec![range],

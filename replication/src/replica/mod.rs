@@ -34,6 +34,8 @@ const MAX_APPENDS_IN_FLIGHT: usize = 64;
 const MAX_APPLY_BATCH_BYTES: u64 = 16 << 20;
 /// A follower takes no more entries while its machine is this far behind.
 const MAX_BACKLOG_BYTES: u64 = 256 << 20;
+/// How soon an election that is known to be stuck is tried again.
+const RETRY_TICKS: usize = 3;
 /// The context by which `raft` marks the election that a transfer starts.
 const TRANSFER_CONTEXT: &[u8] = b"CampaignTransfer";
 
@@ -212,6 +214,14 @@ impl<M: StateMachine> Replica<M> {
             {
                 return;
             }
+            // Of two candidates in one term, one tries again soon, and the other then supports it.
+            MessageType::MsgRequestVote
+                if raft.state == StateRole::Candidate
+                    && message.term == raft.term
+                    && raft.id < message.from =>
+            {
+                self.hasten_election();
+            }
             MessageType::MsgAppend
                 if self.group.shared.backlog_bytes.load(SeqCst) > MAX_BACKLOG_BYTES =>
             {
@@ -263,8 +273,17 @@ impl<M: StateMachine> Replica<M> {
                 self.start_new_term(around);
             }
         }
+        // A pre-vote disturbs nobody, so one that went unanswered is soon repeated.
+        if self.node.raft.state == StateRole::PreCandidate {
+            self.hasten_election();
+        }
         self.truncate_log(around.context.config.tuning.max_retained_entries, around);
         self.node.has_ready()
+    }
+
+    fn hasten_election(&mut self) {
+        let elapsed = &mut self.node.raft.election_elapsed;
+        *elapsed = (self.election_timeout - RETRY_TICKS).max(*elapsed);
     }
 
     /// Tells `raft` what is applied, and says whether an election could be seen through.

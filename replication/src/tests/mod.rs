@@ -105,6 +105,20 @@ async fn no_leader_is_elected_during_a_lease_even_by_a_follower_that_restarted()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_split_vote_is_settled_without_another_timeout() {
+    let cluster = Cluster::start(3, 3).await;
+    let term = cluster.0[0].group(FIRST).read_barrier().await.unwrap();
+    cluster.set_connected(0, false);
+    // Their promises have run out, and neither's timeout has.
+    sleep(SECOND * 95 / 100).await;
+    cluster.0[1..].iter().for_each(|node| node.group(FIRST).campaign());
+    let started = Instant::now();
+    let winner = cluster.leader(FIRST, &[1, 2]).await;
+    assert_eq!(cluster.0[winner].group(FIRST).leading_term(), Some(term + 2));
+    assert!(started.elapsed() < SECOND / 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_transfer_ends_the_lease_and_one_that_fails_gets_a_new_term() {
     let cluster = Cluster::start(3, 3).await;
     let group = cluster.0[0].group(FIRST);
