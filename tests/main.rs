@@ -5,6 +5,7 @@ pub mod support;
 mod cli;
 
 mod faults;
+mod execution;
 mod job;
 pub mod protocol;
 mod simulation;

@@ -5,7 +5,9 @@ use std::time::Instant;
 use arrow_array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use super::{Aggregation, Aggregator, Limit, Operator, Projection, Selection, SortKey, TopN};
+use super::{
+    Aggregation, Aggregator, KeyFilter, Limit, Operator, Projection, Selection, SortKey, TopN,
+};
 use crate::codec::row::ColumnSpec;
 use crate::{DataType, EvalContext, Expr, Result, SqlError, Warnings};
 
@@ -61,13 +63,29 @@ impl CopStep {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CopPlan {
     pub scan: CopScan,
+    /// From joins above. Scanned rows that fail one may be dropped before the steps.
+    #[serde(default)]
+    pub key_filters: Vec<KeyFilter>,
     pub steps: Vec<CopStep>,
     pub context: EvalContext,
 }
 
 impl CopPlan {
     pub fn new(scan: CopScan, steps: Vec<CopStep>, context: EvalContext) -> Self {
-        Self { scan, steps, context }
+        Self { scan, key_filters: Vec::new(), steps, context }
+    }
+
+    /// Adds a filter on an output column, if it comes from the scan unchanged and no step's result
+    /// for the other rows depends on the rows that fail.
+    pub fn add_key_filter(&mut self, filter: &KeyFilter) {
+        let source = |column: usize, step: &CopStep| match step {
+            CopStep::Selection(_) => Some(column),
+            CopStep::Projection(exprs) => exprs[column].as_column(),
+            CopStep::Aggregation(aggregation) => aggregation.group_by.get(column)?.as_column(),
+            CopStep::TopN { .. } | CopStep::Limit(_) => None,
+        };
+        let column = self.steps.iter().try_rfold(filter.column, source);
+        self.key_filters.extend(column.map(|column| filter.at(column)));
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
@@ -111,6 +129,7 @@ pub struct PipelineOutput {
 /// Runs a plan's steps over the batches of one piece of its scan.
 pub struct Pipeline {
     context: EvalContext,
+    key_filters: Vec<KeyFilter>,
     operators: Vec<Box<dyn Operator>>,
     stats: Vec<StepStats>,
     output: Vec<RecordBatch>,
@@ -141,11 +160,25 @@ impl Pipeline {
             });
         }
         let stats = vec![StepStats::default(); operators.len()];
-        Ok(Self { context, operators, stats, output: Vec::new() })
+        Ok(Self {
+            context,
+            key_filters: plan.key_filters.clone(),
+            operators,
+            stats,
+            output: Vec::new(),
+        })
     }
 
     /// Takes the scan's next batch.
-    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+    pub fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+        let passes =
+            self.key_filters.iter().map(|filter| filter.passes(batch.column(filter.column)));
+        // Copying a batch to drop only a few rows costs more than it saves.
+        if let Some(passes) = passes.reduce(|left, right| &left & &right)
+            && passes.count_set_bits() <= passes.len() / 2
+        {
+            batch = super::batch::filter(&batch, &passes.into())?;
+        }
         self.push_from(0, Some(batch))
     }
 

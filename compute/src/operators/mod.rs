@@ -19,7 +19,7 @@ use arrow_array::RecordBatch;
 
 pub use aggregate::{AggregateCall, AggregateFunction, AggregateMode, Aggregation, Aggregator};
 pub use cop::{CopPlan, CopScan, CopStep, Pipeline, PipelineOutput, StepStats};
-pub use join::{Join, JoinKey, JoinKind, JoinSide, JoinTable, Joiner, Probe};
+pub use join::{Join, JoinKey, JoinKind, JoinSide, JoinTable, Joiner, KeyFilter, Probe};
 pub use keys::{DistinctRows, partition};
 pub use sort::{RunMerger, SortKey, sort};
 pub use streaming::{Limit, Projection, Selection};

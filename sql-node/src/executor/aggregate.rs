@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use copra_compute::Result;
-use copra_compute::operators::{Aggregation, Aggregator, Operator};
+use copra_compute::operators::{Aggregation, Aggregator, KeyFilter, Operator};
 
 use super::memory::Reservation;
 use super::node::{Executor, Node};
@@ -110,6 +110,13 @@ async fn merge_next(
 
 #[async_trait]
 impl Executor for HashAggregate {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        if let Some(column) = self.spec.group_by.get(filter.column).and_then(|key| key.as_column())
+        {
+            self.pending.iter_mut().for_each(|(input, _)| input.offer_filter(&filter.at(column)));
+        }
+    }
+
     fn open(&mut self) -> Result<()> {
         self.pending.iter_mut().try_for_each(|(input, _)| input.open())
     }

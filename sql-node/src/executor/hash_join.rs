@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use copra_compute::Result;
-use copra_compute::operators::{BATCH_ROWS, JoinSide, JoinTable, Joiner, Probe, batch};
+use copra_compute::operators::{BATCH_ROWS, JoinSide, JoinTable, Joiner, KeyFilter, Probe, batch};
 
 use super::memory::Reservation;
 use super::node::{Executor, Node};
@@ -109,9 +109,11 @@ impl HashJoin {
         if rows == 0 && self.joiner.drops_unmatched_probes() {
             return Ok(None);
         }
-        sides.probe.open()?;
         let joiner = self.joiner.clone();
-        let table = pool::run(self.scope.env(), rows, move || joiner.build(held)).await?;
+        let build = move || joiner.build(held).map(|table| (table.key_filters(), table));
+        let (filters, table) = pool::run(self.scope.env(), rows, build).await?;
+        filters.iter().for_each(|filter| sides.probe.offer_filter(filter));
+        sides.probe.open()?;
         self.memory.resize(table.memory_bytes())?;
         let steps = Jobs::parallel(self.scope.env());
         Ok(Some(Probing { table: Arc::new(table), input: sides.probe, steps }))
@@ -176,7 +178,15 @@ async fn write_all(
 
 #[async_trait]
 impl Executor for HashJoin {
-    /// The probe side opens only when the build side has shown that it is needed.
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        let Some(Sides { build, probe, .. }) = self.pending.first_mut() else { return };
+        for (side, column) in self.joiner.sources(filter.column) {
+            let input = if side == self.joiner.build_side() { &mut *build } else { &mut *probe };
+            input.offer_filter(&filter.at(column));
+        }
+    }
+
+    /// The probe side opens only when the build side has shown which of its rows are needed.
     fn open(&mut self) -> Result<()> {
         self.pending.iter_mut().try_for_each(|sides| sides.build.open())
     }

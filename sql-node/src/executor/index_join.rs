@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use copra_compute::operators::{Join, JoinSide, Joiner, batch};
+use copra_compute::operators::{Join, JoinSide, Joiner, KeyFilter, batch};
 use copra_compute::{Expr, Result, batch_of};
 
 use super::hash_join::HashJoin;
@@ -78,6 +78,13 @@ impl IndexJoin {
 
 #[async_trait]
 impl Executor for IndexJoin {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        let sources = self.joiner.sources(filter.column).into_iter();
+        for (_, column) in sources.filter(|(side, _)| *side == JoinSide::Left) {
+            self.left.offer_filter(&filter.at(column));
+        }
+    }
+
     fn open(&mut self) -> Result<()> {
         self.left.open()
     }

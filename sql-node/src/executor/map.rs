@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use copra_compute::operators::{Projection, Selection, batch};
+use copra_compute::operators::{KeyFilter, Projection, Selection, batch};
 use copra_compute::{Expr, Result};
 
 use super::node::{Executor, Node};
@@ -16,6 +16,8 @@ type Function = dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync;
 pub(super) struct Map {
     input: Node,
     function: Arc<Function>,
+    /// The input column that each output column copies, if known. `None` if all stay in place.
+    sources: Option<Vec<Option<usize>>>,
     /// Whether the function only picks columns, which costs nothing however many rows there are.
     is_free: bool,
     jobs: Jobs<Result<RecordBatch>>,
@@ -28,14 +30,15 @@ impl Map {
         scope.bind([&mut selection.condition]);
         let function = Arc::new(move |input: &RecordBatch| selection.apply(input));
         let jobs = Self::jobs([condition], scope);
-        Node::new(Self { input, function, is_free: false, jobs })
+        Node::new(Self { input, function, sources: None, is_free: false, jobs })
     }
 
     pub fn projection(input: Node, exprs: &[Expr], scope: &Scope) -> Node {
         let projection = Projection { exprs: scope.bound(exprs), context: scope.eval().clone() };
         let function = Arc::new(move |input: &RecordBatch| projection.apply(input));
         let is_free = exprs.iter().all(|expr| expr.as_column().is_some());
-        Node::new(Self { input, function, is_free, jobs: Self::jobs(exprs, scope) })
+        let sources = Some(exprs.iter().map(Expr::as_column).collect());
+        Node::new(Self { input, function, sources, is_free, jobs: Self::jobs(exprs, scope) })
     }
 
     pub fn expansion(input: Node, lists: &[Vec<Expr>], scope: &Scope) -> Node {
@@ -49,7 +52,7 @@ impl Map {
             batch::concat(&copies.collect::<Result<Vec<_>>>()?)
         });
         let jobs = Self::jobs(lists.iter().flatten(), scope);
-        Node::new(Self { input, function, is_free: false, jobs })
+        Node::new(Self { input, function, sources: Some(Vec::new()), is_free: false, jobs })
     }
 
     /// An expression with a state of its own, such as a seeded RAND, must see the rows in order.
@@ -66,6 +69,14 @@ impl Map {
 
 #[async_trait]
 impl Executor for Map {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        let source = match &self.sources {
+            Some(sources) => sources.get(filter.column).copied().flatten(),
+            None => Some(filter.column),
+        };
+        source.into_iter().for_each(|column| self.input.offer_filter(&filter.at(column)));
+    }
+
     fn open(&mut self) -> Result<()> {
         self.input.open()
     }

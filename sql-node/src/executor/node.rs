@@ -5,7 +5,7 @@ use std::time::Instant;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use copra_compute::Result;
-use copra_compute::operators::BATCH_ROWS;
+use copra_compute::operators::{BATCH_ROWS, KeyFilter};
 
 use super::statistics::{Counters, Statistics};
 
@@ -15,6 +15,10 @@ const MOST_BATCH_ROWS: usize = 4 * BATCH_ROWS;
 /// Dropping an executor closes it.
 #[async_trait]
 pub(super) trait Executor: Send {
+    /// Says, before `open`, that output rows which fail `filter` are not wanted. Dropping them is
+    /// optional, and only a reader does it: the others pass the filter down if that is safe.
+    fn offer_filter(&mut self, _filter: &KeyFilter) {}
+
     /// Starts whatever can start before the first row is asked for: a reader sends its cop tasks.
     fn open(&mut self) -> Result<()>;
 
@@ -49,6 +53,10 @@ impl Node {
     /// Has what the node does recorded under `plan_id` when it closes.
     pub fn measure(&mut self, statistics: Statistics, plan_id: usize) {
         self.measured = Some(Measured { statistics, plan_id, counters: Counters::default() });
+    }
+
+    pub fn offer_filter(&mut self, filter: &KeyFilter) {
+        self.executor.iter_mut().for_each(|executor| executor.offer_filter(filter));
     }
 
     pub fn open(&mut self) -> Result<()> {

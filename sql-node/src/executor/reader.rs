@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use copra_compute::operators::{CopPlan, CopScan, CopStep, batch};
+use copra_compute::operators::{CopPlan, CopScan, CopStep, KeyFilter, batch};
 use copra_compute::{Result, SqlError};
 use copra_kv_client::{CopRequest, CopStream};
 use copra_proto::metadata::KeyRange;
@@ -78,6 +78,10 @@ fn ranges(plan: &plan::Reader, scope: &Scope) -> Result<Vec<KeyRange>> {
 
 #[async_trait]
 impl Executor for Reader {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        self.plan.add_key_filter(filter);
+    }
+
     fn open(&mut self) -> Result<()> {
         if self.ranges.is_empty() {
             return Ok(());

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use copra_compute::Result;
+use copra_compute::operators::KeyFilter;
 
 use super::node::{Executor, Node};
 
@@ -21,6 +22,10 @@ impl Union {
 
 #[async_trait]
 impl Executor for Union {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        self.inputs.iter_mut().for_each(|input| input.offer_filter(filter));
+    }
+
     fn open(&mut self) -> Result<()> {
         self.inputs.front_mut().map_or(Ok(()), Node::open)
     }

@@ -8,6 +8,7 @@
 //! the rows that found a match, and [`JoinTable::finish`] outputs those that the kind asks for.
 
 mod index;
+mod key_filter;
 mod pairs;
 mod probe;
 mod spec;
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 
 use index::RowIndex;
+pub use key_filter::KeyFilter;
 use pairs::PairTest;
 pub use probe::Probe;
 pub use spec::{Join, JoinKey, JoinKind, JoinSide};
@@ -100,9 +102,25 @@ impl Joiner {
         self.side_keys(side).take(self.own_keys).cloned().collect()
     }
 
-    /// Whether partition key number `key` lets NULL match NULL.
-    pub fn is_null_safe(&self, key: usize) -> bool {
-        self.keys[key].null_safe
+    /// The input columns, if any, in which a value can be dropped if it is not wanted in output
+    /// column `column`.
+    pub fn sources(&self, column: usize) -> Vec<(JoinSide, usize)> {
+        let position = self.output[column];
+        let source = match position.checked_sub(self.left_types.len()) {
+            None => (JoinSide::Left, position),
+            Some(position) if self.kind == JoinKind::Inner => (JoinSide::Right, position),
+            Some(_) => return Vec::new(),
+        };
+        // Rows that join have equal keys, so what holds for a key on one side holds on the other.
+        let equal = self.keys[..self.own_keys].iter().filter_map(|key| {
+            let left = (JoinSide::Left, key.left.as_column()?);
+            let right = (JoinSide::Right, key.right.as_column()?);
+            [(left, right), (right, left)]
+                .into_iter()
+                .find(|pair| pair.0 == source)
+                .map(|pair| pair.1)
+        });
+        equal.chain([source]).collect()
     }
 
     fn side_keys(&self, side: JoinSide) -> impl Iterator<Item = &Expr> {
@@ -142,6 +160,7 @@ impl Joiner {
             matched: (0..marks).map(|_| AtomicBool::new(false)).collect(),
             joiner: self.clone(),
             rows,
+            keys,
         })
     }
 
@@ -158,6 +177,7 @@ impl Joiner {
 pub struct JoinTable {
     joiner: Arc<Joiner>,
     rows: RecordBatch,
+    keys: Vec<ArrayRef>,
     index: RowIndex,
     loose: Option<LooseIndexes>,
     /// Which rows have found a match, if the result depends on that.
@@ -182,6 +202,17 @@ impl JoinTable {
         let loose = self.loose.iter().flat_map(|loose| [&loose.all, &loose.with_null]);
         let indexes: usize = loose.chain([&self.index]).map(RowIndex::memory_bytes).sum();
         batch::memory_bytes(&self.rows) + indexes + self.matched.len()
+    }
+
+    /// Filters on the probe side's columns. A row that fails one leaves no trace in the result.
+    pub fn key_filters(&self) -> Vec<KeyFilter> {
+        let joiner = &self.joiner;
+        let keys = joiner.side_keys(joiner.probe_side()).zip(&joiner.keys).zip(&self.keys);
+        let filters = keys.filter_map(|((probe_key, key), built)| {
+            let is_usable = joiner.drops_unmatched_probes() && !key.null_safe;
+            KeyFilter::new(probe_key.as_column().filter(|_| is_usable)?, built)
+        });
+        filters.collect()
     }
 
     /// The output that is due only once every probe has ended.

@@ -75,5 +75,5 @@ pub(super) fn equalities(test: &Expr, left_width: usize) -> Option<Vec<JoinKey>>
         let (left, right) = Expr::comparable(left.clone(), right.clone()).ok()?;
         Some(JoinKey { left, right: right.remap(&|column| column - left_width), null_safe: false })
     };
-    test.conjuncts().iter().map(|conjunct| key(conjunct)).collect()
+    test.conjuncts().iter().map(key).collect()
 }

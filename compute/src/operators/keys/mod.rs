@@ -220,7 +220,8 @@ fn write_wide(key: &mut [u64], value: i128) {
     key[1] = value as u64;
 }
 
-fn integer_words(column: &dyn Array) -> Option<&[u64]> {
+/// The bits of a column of signed or unsigned integers.
+pub(super) fn integer_words(column: &dyn Array) -> Option<&[u64]> {
     match column.as_primitive_opt::<Int64Type>() {
         Some(signed) => Some(signed.values().inner().typed_data()),
         None => column.as_primitive_opt::<UInt64Type>().map(|unsigned| &**unsigned.values()),

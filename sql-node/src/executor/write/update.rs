@@ -4,7 +4,6 @@
 //! rows are then changed in the input's order. A statement that names its rows by key locks them
 //! first and reads them from the locks: one trip, and no Arrow.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
@@ -200,7 +199,7 @@ async fn first_appearances(
     batches: &[RecordBatch],
     table: &LockedTable,
 ) -> Result<Vec<RecordBatch>> {
-    let mut seen = HashSet::with_hasher(foldhash::fast::RandomState::default());
+    let mut seen = foldhash::HashSet::<Bytes>::default();
     let mut kept = Vec::with_capacity(batches.len());
     for rows in batches {
         let is_first =
