@@ -6,6 +6,7 @@ mod cli;
 
 mod faults;
 mod execution;
+mod generated;
 mod job;
 pub mod protocol;
 mod simulation;

@@ -211,6 +211,10 @@ pub struct Query {
     pub order_by: Vec<OrderItem>,
     pub limit: Option<Limit>,
     pub locks: Vec<Lock>,
+    /// The user variables of `INTO`. Only a statement's outermost query has this and the next.
+    pub into: Vec<String>,
+    /// From the hint `/*+ MAX_EXECUTION_TIME(n) */`.
+    pub max_execution_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

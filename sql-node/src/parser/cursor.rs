@@ -17,7 +17,9 @@ pub struct Cursor<'a> {
     previous_end: usize,
     pub(super) parameters: usize,
     /// How far below the root the current rule's node is.
-    depth: usize,
+    pub(super) depth: usize,
+    /// While a statement's outermost query is read: its depth, and the variables of its INTO.
+    pub(super) into: Option<(usize, Vec<String>)>,
     /// The depth of the deepest node of the tree being built.
     deepest: usize,
 }
@@ -34,7 +36,7 @@ impl<'a> Cursor<'a> {
     pub fn new(sql: &'a [u8], options: Options) -> Self {
         let mut lexer = Lexer::new(sql, options);
         let token = lexer.next_token();
-        Self { lexer, token, previous_end: 0, parameters: 0, depth: 0, deepest: 0 }
+        Self { lexer, token, previous_end: 0, parameters: 0, depth: 0, into: None, deepest: 0 }
     }
 
     pub fn position(&self) -> Position<'a> {

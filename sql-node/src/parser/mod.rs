@@ -107,7 +107,7 @@ impl Cursor<'_> {
             } else if cursor.peek_is("DELETE") {
                 Statement::Delete(Box::new(cursor.delete(with)?))
             } else if with.is_some() || cursor.at_query() || cursor.peek_is("(") {
-                Statement::Query(Box::new(cursor.query_after(with)?))
+                Statement::Query(Box::new(cursor.outermost_query(with)?))
             } else {
                 Statement::Command(Box::new(parse_command(cursor)?))
             })

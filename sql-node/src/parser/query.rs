@@ -6,7 +6,7 @@ use copra_compute::{ErrorCode, Result, SqlError, Value};
 
 use super::ast::{
     CommonTable, Expr, Limit, Literal, Lock, LockWait, OrderItem, Query, QueryBody, Select,
-    SelectItem, SetOperation, SetOperator, TableName, TableRef, With,
+    SelectItem, SetOperation, SetOperator, TableName, TableRef, Variable, With,
 };
 use super::{Cursor, QUERY_DEPTH};
 
@@ -66,22 +66,68 @@ impl Cursor<'_> {
             let operand = cursor.query_operand()?;
             cursor.intersections(operand)
         })?;
-        let query = Query {
-            with,
-            body,
-            order_by: self.order_by()?,
-            limit: self.limit()?,
-            locks: self.locks()?,
-        };
-        self.refuse("INTO", "SELECT ... INTO")?;
-        Ok(match query {
-            Query { with: None, body: QueryBody::Nested(inner), order_by, limit: None, locks }
-                if order_by.is_empty() && locks.is_empty() =>
-            {
-                *inner
-            }
-            query => query,
+        let (order_by, limit) = (self.order_by()?, self.limit()?);
+        self.destination()?;
+        let locks = self.locks()?;
+        self.destination()?;
+        let is_bare = with.is_none() && order_by.is_empty() && limit.is_none() && locks.is_empty();
+        Ok(match body {
+            QueryBody::Nested(inner) if is_bare => *inner,
+            body => Query {
+                with,
+                body,
+                order_by,
+                limit,
+                locks,
+                into: Vec::new(),
+                max_execution_ms: None,
+            },
         })
+    }
+
+    /// A query that is a whole statement.
+    pub(super) fn outermost_query(&mut self, with: Option<With>) -> Result<Query> {
+        let max_execution_ms = self.execution_time_hint();
+        self.into = Some((self.depth, Vec::new()));
+        let query = self.query_after(with)?;
+        Ok(Query { into: self.into.take().unwrap_or_default().1, max_execution_ms, ..query })
+    }
+
+    /// Other optimizer hints cannot change a result, and are comments.
+    fn execution_time_hint(&self) -> Option<u64> {
+        let after_select = self.lexer.text[self.token.end..].trim_ascii_start();
+        let hints = after_select.strip_prefix(b"/*+")?;
+        let mut hints =
+            Cursor::new(&hints[..memchr::memmem::find(hints, b"*/")?], self.lexer.options);
+        while !hints.eat("MAX_EXECUTION_TIME (") {
+            if hints.advance().is_empty() {
+                return None;
+            }
+        }
+        hints.unsigned().ok().filter(|milliseconds| *milliseconds > 0)
+    }
+
+    /// `INTO @a, @b`, which the outermost query can have once, in any of three places.
+    fn destination(&mut self) -> Result<()> {
+        if !self.peek_is("INTO") {
+            return Ok(());
+        }
+        if !self
+            .into
+            .as_ref()
+            .is_some_and(|(depth, names)| *depth == self.depth && names.is_empty())
+        {
+            return Err(self.error());
+        }
+        self.advance();
+        self.refuse("OUTFILE", "SELECT ... INTO OUTFILE")?;
+        self.refuse("DUMPFILE", "SELECT ... INTO DUMPFILE")?;
+        let names = self.comma_separated(|cursor| match cursor.variable()? {
+            Some(Variable::User(name)) => Ok(name),
+            _ => Err(cursor.error()),
+        })?;
+        self.into = Some((self.depth, names));
+        Ok(())
     }
 
     fn intersections(&mut self, first: QueryBody) -> Result<QueryBody> {
@@ -140,7 +186,7 @@ impl Cursor<'_> {
         let mut first = true;
         let items =
             self.comma_separated(|cursor| cursor.select_item(std::mem::take(&mut first)))?;
-        self.refuse("INTO", "SELECT ... INTO")?;
+        self.destination()?;
         let from =
             if self.eat("FROM DUAL") { None } else { self.after("FROM", Self::table_references)? };
         let filter = self.after("WHERE", Self::expr)?;

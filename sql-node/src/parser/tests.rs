@@ -150,6 +150,8 @@ fn what_mysql_lacks_is_a_syntax_error() {
         "SELECT CAST(1 AS INTEGER)",
         "SELECT SUM(*) FROM t",
         "SELECT row_number()",
+        "SELECT (SELECT 1 INTO @a)",
+        "SELECT 1 INTO @a INTO @b",
         "SELECT 'open",
         "SELECT 1 /* open",
         "SELECT x'f'",

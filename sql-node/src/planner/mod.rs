@@ -38,6 +38,10 @@ pub struct Planned {
     pub plan: Plan,
     /// Empty for INSERT, UPDATE and DELETE.
     pub columns: Vec<ResultColumn>,
+    /// Columns whose values in the last row go into user variables.
+    pub variables: Vec<(usize, String)>,
+    /// `SELECT ... INTO`: the row goes only there.
+    pub into: bool,
     /// How many numbers the statement and its logical operators took. EXPLAIN goes on from there.
     numbered: usize,
 }
@@ -49,11 +53,15 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
         let write = bind_write(statement, &mut binder)?;
         return plan_write(write, binder.columns, context);
     };
-    let mut relation = binder.query(query)?;
+    let (mut relation, variables) = binder.outermost_query(query)?;
     if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
         relation.node = relation.node.then(Op::Limit { offset: 0, count });
     }
-    plan_relation(relation, binder.columns, context)
+    Ok(Planned {
+        variables,
+        into: !query.into.is_empty(),
+        ..plan_relation(relation, binder.columns, context)?
+    })
 }
 
 /// Plans a query whose one row holds the values of `exprs`.
@@ -65,7 +73,15 @@ pub fn plan_exprs(exprs: &[ast::Expr], context: &dyn Context) -> Result<Planned>
 /// Checks a statement that is being prepared, and returns its result columns.
 pub fn describe(statement: &Statement, context: &dyn Context) -> Result<Vec<ResultColumn>> {
     match statement {
-        Statement::Query(query) => describe_query(query, context),
+        Statement::Query(query) => {
+            let (relation, _) = Binder::new(context).outermost_query(query)?;
+            Ok(relation
+                .fields
+                .into_iter()
+                .map(|field| field.column)
+                .filter(|_| query.into.is_empty())
+                .collect())
+        }
         write => bind_write(write, &mut Binder::new(context)).map(|_| Vec::new()),
     }
 }
@@ -150,5 +166,5 @@ fn optimize(
 
 fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {
     plan.assign_ids(&mut 0);
-    Planned { plan, columns, numbered: 1 + logical_operators }
+    Planned { plan, columns, variables: Vec::new(), into: false, numbered: 1 + logical_operators }
 }

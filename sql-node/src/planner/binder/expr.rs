@@ -43,10 +43,10 @@ impl Binder<'_> {
             ast::Expr::Literal(literal) => self.literal(literal),
             ast::Expr::Column(name) => self.column(name),
             ast::Expr::Parameter(index) => Ok(self.parameter(*index)),
-            ast::Expr::Variable(variable) => self.context.variable(variable),
-            ast::Expr::Assign { .. } => {
-                Err(SqlError::unsupported("assigning a user variable inside an expression"))
-            }
+            ast::Expr::Variable(variable) => self.variable(variable),
+            ast::Expr::Assign { .. } => Err(SqlError::unsupported(
+                "assigning a user variable anywhere but in a whole select item",
+            )),
             ast::Expr::Default(Some(name)) => self.default_of(name),
             ast::Expr::Default(None) => {
                 Err(SqlError::new(ErrorCode::Parse, "DEFAULT cannot be part of an expression"))

@@ -11,7 +11,7 @@ use super::{Binder, Clause, Field, Input, Write};
 use crate::catalog::{Column, Table, same_name};
 use crate::parser::ast::{self, InsertSource};
 use crate::planner::context::Relation;
-use crate::planner::logical::{ColumnId, Node, columns_of};
+use crate::planner::logical::{ColumnId, Node, Op, columns_of};
 use crate::planner::plan::{Assignment, Insert, InsertRows, OnConflict, Operator};
 use crate::session::ResultColumn;
 
@@ -40,8 +40,7 @@ impl Binder<'_> {
             (None, InsertSource::Rows(rows)) if rows[0].is_empty() => Vec::new(),
             (None, _) => (0..table.visible_columns().len()).collect(),
         };
-        let mut selected = Vec::new();
-        let (rows, input) = match source {
+        let (rows, mut input) = match source {
             InsertSource::Literals { width, values } if *width == columns.len() => {
                 (InsertRows::Literals(values.clone()), None)
             }
@@ -54,15 +53,15 @@ impl Binder<'_> {
                 if relation.fields.len() != columns.len() {
                     return Err(wrong_value_count(0));
                 }
-                selected = relation.fields;
-                (InsertRows::Input, Some((relation.node, ids(&selected))))
+                self.source_tables.take_if(|_| !matches!(query.body, ast::QueryBody::Select(_)));
+                (InsertRows::Input, Some((relation.node, ids(&relation.fields))))
             }
         };
         let on_conflict = match (replace, on_duplicate.is_empty()) {
             (true, _) => OnConflict::Replace,
             (false, true) => OnConflict::Fail,
             (false, false) => OnConflict::Update(
-                self.in_block(|binder| binder.on_duplicate(insert, &table, &columns, &selected))?,
+                self.in_block(|binder| binder.on_duplicate(insert, &table, &columns, &mut input))?,
             ),
         };
         let insert = Insert {
@@ -154,12 +153,11 @@ impl Binder<'_> {
         insert: &ast::Insert,
         table: &Arc<Table>,
         columns: &[usize],
-        selected: &[Field],
+        input: &mut Option<Input>,
     ) -> Result<Vec<Assignment>> {
         let stored = self.table_scope(table, table.name.as_str().into());
         let inserted = self.table_scope(table, table.name.as_str().into());
-        let layout: Vec<ColumnId> =
-            (self.block().first_column..self.columns.count()).chain(ids(selected)).collect();
+        let mut layout: Vec<ColumnId> = (self.block().first_column..self.columns.count()).collect();
         let mut scope = stored.clone();
         if let Some((alias, names)) = &insert.row_alias {
             if *alias == table.name {
@@ -177,11 +175,19 @@ impl Binder<'_> {
             };
             let mut fields: Vec<Field> = columns.iter().map(field).collect();
             rename(&mut fields, names)?;
-            add_behind(&mut scope, alias, fields);
+            add_behind(
+                &mut scope,
+                Scope::of(
+                    alias.as_str().into(),
+                    TableColumns::Derived { database: None, fields: fields.into() },
+                ),
+            );
         }
-        for field in selected.iter().filter(|field| !field.column.table.is_empty()) {
-            add_behind(&mut scope, &field.column.table, vec![field.clone()]);
+        let mut source = input.as_mut().filter(|_| matches!(insert.source, InsertSource::Query(_)));
+        if let Some(tables) = self.source_tables.take().filter(|_| source.is_some()) {
+            add_behind(&mut scope, tables);
         }
+        layout.extend(source.iter().flat_map(|(_, output)| output));
         (self.block().scope, self.block().inserted) = (scope, Some(inserted));
         let mut assignments = Vec::new();
         for ast::Assignment { column, value } in &insert.on_duplicate {
@@ -193,16 +199,26 @@ impl Binder<'_> {
             if !self.block().subqueries.is_empty() {
                 return Err(SqlError::unsupported("a subquery in ON DUPLICATE KEY UPDATE"));
             }
+            // The SELECT also outputs whatever the assignments use of its tables.
+            if let Some((Node { op: Op::Project(items), .. }, output)) = &mut source {
+                for id in columns_of([&value])
+                    .into_iter()
+                    .filter(|id| !layout.contains(id))
+                    .collect::<Vec<_>>()
+                {
+                    items.push(self.columns.pass(id));
+                    output.push(id);
+                    layout.push(id);
+                }
+            }
             assignments.push(Assignment { column, value: by_position(&value, &layout) });
         }
         Ok(assignments)
     }
 }
 
-/// Adds a table whose columns an unqualified name means only if it means nothing else.
-fn add_behind(scope: &mut Scope, alias: &str, fields: Vec<Field>) {
-    let mut added =
-        Scope::of(alias.into(), TableColumns::Derived { database: None, fields: fields.into() });
+/// Adds tables whose columns an unqualified name means only if it means nothing else.
+fn add_behind(scope: &mut Scope, mut added: Scope) {
     let is_new = |slot: &Slot| {
         !scope.visible.iter().any(|taken| same_name(scope.name(*taken), added.name(*slot)))
     };

@@ -15,6 +15,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+mod variables;
 mod window;
 mod with;
 
@@ -26,6 +27,7 @@ use foldhash::HashMap;
 
 use self::scope::Scope;
 use self::subquery::Subquery;
+use self::variables::Variables;
 use self::with::CommonTables;
 use super::Context;
 use super::logical::{ColumnId, ColumnSet, Columns, Node, Window};
@@ -53,6 +55,9 @@ pub struct Binder<'a> {
     /// The enclosing SELECTs, outermost first.
     blocks: Vec<Block>,
     common_tables: CommonTables,
+    variables: Variables,
+    /// In INSERT ... SELECT, the tables of a SELECT whose rows are rows of those tables.
+    source_tables: Option<Scope>,
     /// The views being expanded, innermost last.
     views: Vec<Arc<View>>,
     nested_queries: usize,
@@ -167,6 +172,8 @@ impl<'a> Binder<'a> {
             columns: Columns::default(),
             blocks: Vec::new(),
             common_tables: CommonTables::default(),
+            variables: Variables::default(),
+            source_tables: None,
             views: Vec::new(),
             nested_queries: 0,
             nested_expressions: 0,

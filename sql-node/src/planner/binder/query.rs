@@ -17,12 +17,28 @@ pub(super) struct Tail<'q> {
 
 impl<'q> Tail<'q> {
     pub fn of(query: &'q ast::Query) -> Self {
-        let ast::Query { with: _, body: _, order_by, limit, locks } = query;
+        let ast::Query { with: _, body: _, order_by, limit, locks, into: _, max_execution_ms: _ } =
+            query;
         Self { order_by, limit: limit.as_ref(), locks }
     }
 }
 
 impl Binder<'_> {
+    /// A query that is a whole statement, and the user variables that its columns are stored in.
+    pub fn outermost_query(
+        &mut self,
+        query: &ast::Query,
+    ) -> Result<(Relation, Vec<(usize, String)>)> {
+        self.variables.is_enabled = matches!(query.body, QueryBody::Select(_));
+        let relation = self.query(query)?;
+        let mut variables = self.variables.assigned_columns();
+        if !query.into.is_empty() && query.into.len() != relation.fields.len() {
+            return Err(super::set_operation::different_widths());
+        }
+        variables.extend(query.into.iter().cloned().enumerate());
+        Ok((relation, variables))
+    }
+
     pub fn query(&mut self, query: &ast::Query) -> Result<Relation> {
         self.in_query(query.with.as_ref(), |binder| binder.body(&query.body, Tail::of(query)))
     }

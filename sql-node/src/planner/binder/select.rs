@@ -83,6 +83,9 @@ impl Binder<'_> {
         node = self.limit(node, tail.limit)?;
         node = locks.into_iter().fold(node, |node, lock| node.then(Op::Lock(lock)));
         super::check_depth(&node)?;
+        if self.nested_queries == 1 && !grouped && !distinct {
+            self.source_tables = Some(std::mem::take(&mut self.block().scope));
+        }
         Ok(self.project(node, outputs.items))
     }
 
@@ -99,7 +102,7 @@ impl Binder<'_> {
             match item {
                 SelectItem::Wildcard(table) => self.wildcard(table.as_ref())?,
                 SelectItem::Expr { expr, name, aliased: _ } => {
-                    let bound = self.expr(expr)?;
+                    let bound = self.item_expr(expr)?;
                     let block = self.block();
                     let slot = bound.as_column().filter(|_| matches!(expr, ast::Expr::Column(_)));
                     block.items.push(match slot.and_then(|id| block.scope.slot_of(id)) {

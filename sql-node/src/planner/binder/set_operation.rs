@@ -156,7 +156,7 @@ fn common_types(operands: &[Relation]) -> Result<Vec<DataType>> {
     (0..width).map(|position| DataType::common(&column(position))).collect()
 }
 
-fn different_widths() -> SqlError {
+pub(super) fn different_widths() -> SqlError {
     SqlError::new(
         ErrorCode::WrongNumberOfColumnsInSelect,
         "The used SELECT statements have a different number of columns",

@@ -106,7 +106,9 @@ impl Binder<'_> {
         );
         let bound = match &table.query.body {
             QueryBody::SetOperations { first, rest }
-                if recursive && rest.iter().any(|next| reads(&next.operand, name)) =>
+                if recursive
+                    && (reads(first, name)
+                        || rest.iter().any(|next| reads(&next.operand, name))) =>
             {
                 self.in_query(table.query.with.as_ref(), |binder| {
                     binder.recursive_union(position, first, rest)

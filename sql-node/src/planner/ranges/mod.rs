@@ -48,13 +48,16 @@ impl IndexRanges {
         let builder = Builder { scan, index, eval };
         let direct = builder.conjunction(&scan.filters);
         // `(a = 1 AND b = 2) OR (a = 3 AND b = 4)` says more than what it says of each part alone.
-        let alternatives =
-            scan.filters.iter().enumerate().filter(|_| direct.parts < index.parts.len());
+        let alternatives = scan.filters.iter().enumerate().filter(|(position, _)| {
+            index.parts.len() > 1 && direct.satisfied.binary_search(position).is_err()
+        });
         let split = alternatives
             .filter_map(|(position, condition)| builder.disjunction(position, condition));
-        let better =
-            split.filter(|split| split.parts > direct.parts).max_by_key(|split| split.parts);
-        better.unwrap_or(direct)
+        // With no other condition in use, the same number of parts can only be tighter.
+        let is_better = |split: &Self| {
+            split.parts > direct.parts || (split.parts == direct.parts && split.used == direct.used)
+        };
+        split.filter(is_better).max_by_key(|split| split.parts).unwrap_or(direct)
     }
 
     /// For EXPLAIN. `None` for the whole index.
@@ -167,10 +170,16 @@ impl Builder<'_> {
         }
     }
 
-    /// The union of the ranges of an OR's branches. The OR still has to be tested.
+    /// The union of the ranges of an OR's branches.
     fn disjunction(&self, position: usize, condition: &Expr) -> Option<IndexRanges> {
         let ("or", branches) = condition.as_call()? else { return None };
-        let mut branches = branches.iter().map(|branch| self.conjunction(&terms(branch, "and")));
+        let mut exact = true;
+        let mut branches = branches.iter().map(|branch| {
+            let conditions = terms(branch, "and");
+            let found = self.conjunction(&conditions);
+            exact &= found.satisfied.len() == conditions.len();
+            found
+        });
         let mut all = branches.next().filter(|first| first.parts > 0)?;
         for branch in branches {
             if branch.parts == 0 || all.ranges.len() + branch.ranges.len() > MAX_COMBINED_RANGES {
@@ -184,7 +193,7 @@ impl Builder<'_> {
         Some(IndexRanges {
             ranges: merge(all.ranges),
             used: vec![position],
-            satisfied: Vec::new(),
+            satisfied: if exact { vec![position] } else { Vec::new() },
             fixed_parts: Vec::new(),
             ..all
         })

@@ -8,7 +8,16 @@ use crate::planner::logical::{Node, Op};
 
 pub fn apply(node: Node, rewriter: &mut Rewriter) -> Result<Node> {
     bottom_up(node, &mut |mut node| {
-        node.op.exprs_mut().into_iter().for_each(|expr| *expr = expr.fold(rewriter.eval));
+        // SUM(1/3) adds up more digits than the folded 0.3333 would have.
+        let sums = matches!(node.op, Op::Aggregate { .. } | Op::Window(_));
+        for expr in node.op.exprs_mut() {
+            let is_rounded = sums && !std::ptr::eq(expr, expr.unrounded());
+            *expr = if is_rounded {
+                expr.with_args(vec![expr.unrounded().fold(rewriter.eval)])
+            } else {
+                expr.fold(rewriter.eval)
+            };
+        }
         let is_empty = match &mut node.op {
             Op::Filter(conditions) => is_contradiction(conditions),
             Op::Scan(scan) => is_contradiction(&mut scan.filters),
