@@ -25,8 +25,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const LOG_VARIABLE: &str = "COPRA_LOG";
 const DEFAULT_LOG_FILTER: &str = "warn,copra=info";
-/// Statements are planned by recursion, to a bounded depth; untouched stack costs nothing.
-const WORKER_STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -41,7 +39,7 @@ fn main() -> ExitCode {
         .init();
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .thread_stack_size(WORKER_STACK_BYTES)
+        .thread_stack_size(copra_sql_node::STACK_BYTES)
         .enable_all()
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {

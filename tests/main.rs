@@ -3,10 +3,10 @@
 pub mod support;
 
 mod cli;
-
-mod faults;
 mod execution;
+mod faults;
 mod generated;
+mod generator;
 mod job;
 pub mod protocol;
 mod simulation;

@@ -3,21 +3,21 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use copra_proto::sql::execute_response::Part;
 use copra_proto::sql::sql_client::SqlClient;
 use copra_proto::sql::{self, ExecuteRequest, ExecuteResponse, Summary};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 
 use super::table::{Heading, Table};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Connection {
-    client: SqlClient<Channel>,
+    addr: String,
     requests: mpsc::Sender<ExecuteRequest>,
     responses: Streaming<ExecuteResponse>,
     /// Goes with the first request.
@@ -47,7 +47,13 @@ impl Connection {
         let (requests, outgoing) = mpsc::channel(1);
         let call = client.session(ReceiverStream::new(outgoing)).await;
         let responses = call.map_err(|status| unreachable(&status.message()))?.into_inner();
-        Ok(Connection { client, requests, responses, database, in_transaction: false })
+        Ok(Connection {
+            addr: addr.to_owned(),
+            requests,
+            responses,
+            database,
+            in_transaction: false,
+        })
     }
 
     /// Runs one statement. The outer error is the connection's, and the inner the statement's.
@@ -87,11 +93,16 @@ impl Connection {
         }
     }
 
-    pub async fn canceller(&mut self) -> Result<Canceller> {
-        let table = self.run("select connection_id()").await??.table;
-        let id =
-            table.and_then(|table| table.rows.concat().pop()).context("the session has no id")?;
-        Ok(Canceller { client: self.client.clone(), connection_id: id })
+    pub async fn current_database(&mut self) -> Result<Option<String>> {
+        let table = self.run("select ifnull(database(), '')").await??.table;
+        Ok(table.and_then(|table| table.rows.concat().pop()))
+    }
+
+    /// Ends the session, which interrupts its statement, and opens another.
+    pub async fn restart(self, database: Option<String>) -> Result<Connection> {
+        let addr = self.addr.clone();
+        drop(self);
+        Connection::open(&addr, database).await
     }
 
     /// Says so if leaving discards a transaction.
@@ -101,38 +112,6 @@ impl Connection {
             eprintln!("The open transaction was rolled back.");
         }
         Ok(())
-    }
-}
-
-/// Interrupts a session's statement and leaves the session open.
-pub struct Canceller {
-    client: SqlClient<Channel>,
-    connection_id: String,
-}
-
-impl Canceller {
-    /// Returns only if it fails.
-    pub async fn cancel_on_ctrl_c(&self) -> Error {
-        loop {
-            if let Err(error) = self.cancel_once().await {
-                return error;
-            }
-        }
-    }
-
-    async fn cancel_once(&self) -> Result<()> {
-        tokio::signal::ctrl_c().await?;
-        let sql = format!("kill query {}", self.connection_id);
-        let call = async {
-            let call =
-                self.client.clone().execute(ExecuteRequest { sql, ..Default::default() }).await;
-            call?.into_inner().message().await
-        };
-        match tokio::time::timeout(CONNECT_TIMEOUT, call).await {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(status)) => bail!("cannot cancel the statement: {}", status.message()),
-            Err(_) => bail!("cannot cancel the statement: the server does not answer"),
-        }
     }
 }
 

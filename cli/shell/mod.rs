@@ -12,6 +12,7 @@ pub use connection::{Answer, Connection};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use script::Splitter;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ShellArgs;
 
@@ -19,6 +20,8 @@ pub const PROMPT: &str = "copra> ";
 pub const CONTINUATION: &str = "    -> ";
 const HISTORY_FILE: &str = ".copra_history";
 const HELP: &str = "End a statement with a semicolon. Ctrl-C cancels it; Ctrl-D or `exit` leaves.";
+const INTERRUPTED: &str =
+    "Interrupted. This is a new session: any open transaction was rolled back.";
 
 pub async fn run(args: ShellArgs) -> Result<()> {
     let connection = Connection::open(&args.addr, args.database).await?;
@@ -63,7 +66,7 @@ async fn run_script(
 pub async fn interact(mut connection: Connection) -> Result<()> {
     let history = std::env::home_dir().map(|home| home.join(HISTORY_FILE));
     let mut terminal = Terminal::open(history)?;
-    let canceller = connection.canceller().await?;
+    let mut database = connection.current_database().await?;
     let mut splitter = Splitter::default();
     println!("{HELP}");
     loop {
@@ -95,12 +98,21 @@ pub async fn interact(mut connection: Connection) -> Result<()> {
         // Pasted text arrives as one line with line breaks inside.
         let statements: Vec<_> =
             line.split('\n').flat_map(|line| splitter.push_line(line)).collect();
+        let mut ctrl_c = signal(SignalKind::interrupt())?;
         for statement in statements {
             terminal.remember(&statement);
             let answer = tokio::select! {
                 answer = connection.run(&statement) => answer?,
-                error = canceller.cancel_on_ctrl_c() => return Err(error),
+                _ = ctrl_c.recv() => {
+                    eprintln!("\n{INTERRUPTED}\n");
+                    connection = connection.restart(database.clone()).await?;
+                    splitter.finish();
+                    break;
+                }
             };
+            if statement.get(..3).is_some_and(|verb| verb.eq_ignore_ascii_case("use")) {
+                database = connection.current_database().await?;
+            }
             match answer {
                 Ok(answer) => answer.write(&mut io::BufWriter::new(io::stdout()), true)?,
                 Err(error) => {

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import select
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -153,6 +154,11 @@ def test_the_shell_on_a_terminal(server: Server, tmp_path: Path) -> None:
         type_and_expect("selec;\r", "ERROR 1064", "copra> ")
         up_arrow = "\x1b[A"
         type_and_expect(f"{up_arrow * 2}\r", "| 42 |", "copra> ")
+        type_and_expect("create database other; use other;\r", "OK", "OK", "copra> ")
+        type_and_expect("do 0; select sleep(100000);\r", "OK")
+        shell.send_signal(signal.SIGINT)
+        type_and_expect("", "Interrupted", "copra> ")
+        type_and_expect("select database();\r", "| other ", "copra> ")
         type_and_expect("exit\r")
         assert shell.wait(TIMEOUT_SECONDS) == 0
     finally:

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::support::{Cluster, PATIENCE, wait_until};
+use crate::support::{Cluster, PATIENCE};
 
 /// Protocol 4.1 with a database, secure connection and plugins, but one statement at a time.
 const CAPABILITIES: u32 = 1 << 3 | 1 << 9 | 1 << 15 | 1 << 19;
@@ -155,9 +155,6 @@ fn a_client_that_vanishes_loses_its_statement_and_its_locks() {
     wire.ask(b"\x03begin");
     wire.ask(b"\x03update t set n = 100 where id = 1");
     wire.write(0, b"\x03select sleep(100000)");
-    wait_until("the statement to start", || {
-        other.rows("show processlist").concat().iter().any(|cell| cell.contains("sleep(100000)"))
-    });
     drop(wire);
     other.run("update t set n = n + 1 where id = 1");
     assert_eq!(other.value::<i32>("select n from t"), 1);
