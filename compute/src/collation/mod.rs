@@ -150,6 +150,13 @@ impl Collation {
             .take_while(|(left, right)| left == right && left.is_ascii())
             .count();
         let (left, right) = (&left[shared..], &right[shared..]);
+        if let (Some(letters), [left @ ..0x80, ..], [right @ ..0x80, ..]) =
+            (self.levels().first(), left, right)
+            && let (Some(left), Some(right)) = (letters.of_ascii(*left), letters.of_ascii(*right))
+            && left != right
+        {
+            return left.cmp(&right);
+        }
         match self.levels() {
             _ if left.is_empty() && right.is_empty() => Ordering::Equal,
             [] => compare_padded(byte_weights(left), byte_weights(right), b' '.into()),

@@ -71,7 +71,10 @@ impl Assignment<'_> {
             | TypeKind::Int
             | TypeKind::BigInt => {
                 let (int, reading) = number::to_integer(value, from, ctx);
-                let (fitted, fitting) = number::fit_integer(int, to);
+                let is_below_zero =
+                    to.unsigned && matches!(value, Value::Decimal(exact) if exact.is_negative());
+                let (fitted, fitting) =
+                    number::fit_integer(if is_below_zero { -1 } else { int }, to);
                 self.report(reading.max(fitting), "integer").map(|()| fitted)
             }
             TypeKind::Decimal => {
@@ -135,6 +138,10 @@ impl Assignment<'_> {
         match loss {
             _ if loss >= Loss::Truncated && self.ctx.strict => {
                 Err(SqlError::new(ErrorCode::TruncatedWrongValue, self.incorrect(kind)))
+            }
+            Loss::Rounded if self.ctx.strict => {
+                self.ctx.note(ErrorCode::TruncatedWrongValue, self.incorrect(kind));
+                Ok(())
             }
             Loss::Invalid => self.report(Loss::Truncated, kind),
             _ => self.report(loss, kind),
@@ -205,7 +212,8 @@ impl Assignment<'_> {
             ErrorCode::TruncatedWrongValueForField,
             format!("Incorrect string value: '{shown}{more}' {}", self.target),
         )?;
-        Ok(to.replace_unfit(&text).into())
+        let valid = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        Ok(to.replace_unfit(valid.as_bytes()).into())
     }
 
     fn datetime(&self) -> Result<Value> {

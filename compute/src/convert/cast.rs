@@ -117,11 +117,10 @@ pub fn cast(value: &Value, from: &DataType, to: &DataType, ctx: &EvalContext) ->
             }
             Ok(text.into())
         }
-        TypeKind::Json if from.kind == TypeKind::Json => Ok(value.clone()),
-        TypeKind::Json if from.is_string() => {
+        TypeKind::Json if from.is_string() && !from.is_binary_string() => {
             Ok(json::store(&parse_json_argument(value, from, 1, "cast_as_json")?)?.into())
         }
-        TypeKind::Json => Ok(json::store(&to_json(value, from, ctx)?)?.into()),
+        TypeKind::Json => Ok(to_json_text(value, from, ctx)?.into()),
         TypeKind::Enum | TypeKind::Set => {
             super::assign(value, from, to, super::Target { column: "cast", row: 1 }, ctx)
         }
@@ -199,4 +198,12 @@ pub fn to_json(value: &Value, ty: &DataType, ctx: &EvalContext) -> Result<Json> 
         Value::UInt(int) => (*int).into(),
         _ => value.as_f64().into(),
     })
+}
+
+/// The held form of [`to_json`]'s result, in which a decimal keeps all its digits.
+pub fn to_json_text(value: &Value, ty: &DataType, ctx: &EvalContext) -> Result<bytes::Bytes> {
+    if matches!(value, Value::Decimal(_)) || (ty.kind == TypeKind::Json && !value.is_null()) {
+        return Ok(text_of(value, ty, ctx));
+    }
+    Ok(json::store(&to_json(value, ty, ctx)?)?.into())
 }

@@ -5,7 +5,11 @@ use crate::{Coercibility, Collation, DataType, Decimal, ErrorCode, Result, SqlEr
 impl DataType {
     /// The result type of UNION, CASE or COALESCE over these types.
     pub fn common(types: &[&DataType]) -> Result<DataType> {
-        Self::common_for(types, "UNION")
+        let common = Self::common_for(types, "UNION")?;
+        if common.coercibility == Coercibility::None {
+            comparison_collation(types.iter().copied(), "UNION")?;
+        }
+        Ok(common)
     }
 
     pub(crate) fn common_for(types: &[&DataType], operation: &str) -> Result<DataType> {
@@ -54,8 +58,9 @@ impl DataType {
 fn common_number(types: &[&DataType]) -> DataType {
     let scale = types.iter().map(|ty| ty.scale).max().unwrap_or(0);
     if types.iter().any(|ty| ty.is_float()) {
-        let fits_float =
-            |ty: &&DataType| ty.kind == TypeKind::Float || ty.kind <= TypeKind::MediumInt;
+        let fits_float = |ty: &&DataType| {
+            !matches!(ty.kind, TypeKind::Int | TypeKind::Decimal | TypeKind::Double | TypeKind::Bit)
+        };
         return DataType::new(if types.iter().all(fits_float) {
             TypeKind::Float
         } else {
@@ -94,10 +99,28 @@ fn common_number(types: &[&DataType]) -> DataType {
     DataType::decimal((whole_digits + u32::from(scale)).min(Decimal::MAX_PRECISION), scale)
 }
 
-/// The collation in which strings of these types meet, by MySQL's coercibility rules.
+/// The collation of a string made from strings of these types. Two columns that disagree give one that is fit for
+/// output but not for comparison.
 pub fn common_collation<'a>(
     types: impl IntoIterator<Item = &'a DataType>,
     operation: &str,
+) -> Result<(Collation, Coercibility)> {
+    aggregate_collations(types, operation, false)
+}
+
+/// The collation in which strings of these types are compared.
+pub fn comparison_collation<'a>(
+    types: impl IntoIterator<Item = &'a DataType>,
+    operation: &str,
+) -> Result<Collation> {
+    Ok(aggregate_collations(types, operation, true)?.0)
+}
+
+/// MySQL's coercibility rules.
+fn aggregate_collations<'a>(
+    types: impl IntoIterator<Item = &'a DataType>,
+    operation: &str,
+    compares: bool,
 ) -> Result<(Collation, Coercibility)> {
     let as_text = |ty: &DataType| match ty.kind {
         TypeKind::Null => (Collation::Binary, Coercibility::Ignorable),
@@ -122,6 +145,8 @@ pub fn common_collation<'a>(
             && winner.1 != Coercibility::Explicit
         {
             winner = bytewise;
+        } else if winner.1 == Coercibility::Column && !compares {
+            winner = (winner.0.binary_sibling(), Coercibility::None);
         } else if winner.1 <= Coercibility::Column {
             let derivation =
                 if winner.1 == Coercibility::Explicit { "EXPLICIT" } else { "IMPLICIT" };
@@ -131,6 +156,10 @@ pub fn common_collation<'a>(
             );
             return Err(SqlError::new(ErrorCode::CantAggregateCollations, message));
         }
+    }
+    if compares && winner.1 == Coercibility::None {
+        let message = format!("Illegal mix of collations for operation '{operation}'");
+        return Err(SqlError::new(ErrorCode::CantAggregateCollations, message));
     }
     Ok(winner)
 }

@@ -13,8 +13,8 @@ pub(crate) mod time;
 pub(crate) use assign::bytes_as_number;
 pub use assign::{Target, assign};
 pub use cast::cast;
-pub(crate) use cast::{parse_json_argument, to_json};
-pub(crate) use common::common_collation;
+pub(crate) use cast::{parse_json_argument, to_json, to_json_text};
+pub(crate) use common::{common_collation, comparison_collation};
 pub use locate::{Located, locate};
 
 use crate::{DataType, EvalContext, Value};

@@ -192,6 +192,11 @@ pub fn to_datetime(value: &Value, from: &DataType, ctx: &EvalContext) -> Option<
         Value::Int(micros) if from.kind == TypeKind::Time => {
             ctx.local_now().date().add_micros(*micros).map(exact)
         }
+        _ if from.is_numeric()
+            && value.as_f64().is_some_and(|number| number != 0.0 && number < 101.0) =>
+        {
+            None
+        }
         _ => {
             let mut parsed = parse_datetime(&spelling(value, from, ctx))?;
             if let Some(minutes) = parsed.offset_minutes {
@@ -210,7 +215,11 @@ pub fn to_time(value: &Value, from: &DataType, ctx: &EvalContext) -> Option<(i64
         Value::Int(packed) if from.has_date() => {
             Some((local(*packed, from, ctx).time_of_day(), Loss::None))
         }
-        _ => parse_time(&spelling(value, from, ctx)).map(|parsed| (parsed.value, parsed.loss)),
+        _ => {
+            let parsed = parse_time(&spelling(value, from, ctx))?;
+            (!from.is_numeric() || parsed.loss != Loss::OutOfRange)
+                .then_some((parsed.value, parsed.loss))
+        }
     }
 }
 

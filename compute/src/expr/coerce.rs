@@ -1,7 +1,7 @@
 //! The casts that constructors insert.
 
 use super::Expr;
-use crate::convert::{self, Loss, common_collation, number, time};
+use crate::convert::{self, Loss, common_collation, comparison_collation, number, time};
 use crate::functions::casts;
 use crate::{
     Coercibility, Collation, DataType, Decimal, ErrorCode, EvalContext, Result, SqlError, SqlMode,
@@ -138,11 +138,9 @@ pub fn fraction_digits(expr: &Expr) -> u8 {
             expr.ty().scale.min(6)
         }
         Some(Value::Bytes(text)) => {
-            let of_datetime = time::parse_datetime(text)
-                .filter(|parsed| parsed.has_time)
-                .map(|parsed| parsed.fraction_digits);
+            let of_datetime = time::parse_datetime(text).map(|parsed| parsed.fraction_digits);
             of_datetime
-                .or_else(|| time::parse_time(text).map(|parsed| parsed.fraction_digits))
+                .max(time::parse_time(text).map(|parsed| parsed.fraction_digits))
                 .unwrap_or(0)
         }
         _ => 6,
@@ -189,7 +187,7 @@ pub fn unify(args: &mut [Expr], operation: &str) -> Result<()> {
     if any(args, |ty| ty.kind == TypeKind::Json) {
         args.iter_mut().for_each(|arg| *arg = to_json(arg));
     } else if any(args, DataType::has_collation) && known(args, &|arg| arg.ty().has_collation()) {
-        let (collation, _) = common_collation(args.iter().map(Expr::ty), operation)?;
+        let collation = comparison_collation(args.iter().map(Expr::ty), operation)?;
         args.iter_mut().for_each(|arg| *arg = to_string(arg, Some(collation)));
     } else if any(args, DataType::has_date)
         && known(args, &|arg| is_time_like(arg) && !is_dateless_number(arg))

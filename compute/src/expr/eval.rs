@@ -83,7 +83,14 @@ impl BatchInput<'_> {
         if matches!(call.function.body, Body::Strict(_)) && vectors.iter().any(is_null) {
             return Ok(Vector::Scalar(Value::Null));
         }
-        let operands = Operands { vectors, call, ty, rows: self.rows(), active: self.active };
+        let operands = Operands {
+            vectors,
+            call,
+            ty,
+            zone: &self.ctx.time_zone,
+            rows: self.rows(),
+            active: self.active,
+        };
         match call.function.kernel.and_then(|kernel| kernel(&operands)) {
             Some(result) => Ok(result),
             None => {

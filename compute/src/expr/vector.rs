@@ -9,7 +9,7 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer, i25
 
 use super::Call;
 use crate::types::primitive_array;
-use crate::{ColumnView, DataType, Decimal, PhysicalType, Result, Value};
+use crate::{ColumnView, DataType, Decimal, PhysicalType, Result, TimeZone, Value};
 
 /// An expression's values for a batch.
 #[derive(Clone)]
@@ -152,6 +152,7 @@ pub struct Operands<'a> {
     pub call: &'a Call,
     /// The result's type.
     pub ty: &'a DataType,
+    pub zone: &'a TimeZone,
     pub rows: usize,
     pub active: Option<&'a BooleanBuffer>,
 }

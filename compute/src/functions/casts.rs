@@ -1,11 +1,11 @@
 //! The conversions that constructors insert. Each takes its target from the call's type.
 
 use super::{Definition, returns, strict};
-use crate::convert::{cast, to_json};
+use crate::convert::{cast, to_json_text};
 use crate::expr::coerce::is_count;
 use crate::expr::vector::{Operands, Vector};
 use crate::temporal::TIME_BITS;
-use crate::{Decimal, Rounding, TypeKind, json};
+use crate::{DateTime, Decimal, Rounding, TypeKind};
 
 pub static CAST: Definition = strict("cast", 1..=1, &[], returns::first, |args| {
     cast(&args.values[0], args.arg_type(0), args.ty, args.ctx)
@@ -26,7 +26,7 @@ pub static SHOWN: Definition =
         .internal();
 
 pub static TO_JSON: Definition = strict("to_json", 1..=1, &[], returns::first, |args| {
-    Ok(json::store(&to_json(&args.values[0], args.arg_type(0), args.ctx)?)?.into())
+    Ok(to_json_text(&args.values[0], args.arg_type(0), args.ctx)?.into())
 })
 .internal();
 
@@ -61,6 +61,13 @@ fn cast_kernel(operands: &Operands<'_>) -> Option<Vector> {
         }
         (TypeKind::Date, TypeKind::DateTime) => {
             operands.map(&operands.ints(0)?, |date| Some(date << TIME_BITS))
+        }
+        (TypeKind::Timestamp, TypeKind::DateTime | TypeKind::Date)
+            if to.kind == TypeKind::Date || to.scale >= from.scale =>
+        {
+            operands.map(&operands.ints(0)?, |utc| {
+                Some(operands.zone.to_local(DateTime::unpack(utc, from.kind)).pack(to.kind))
+            })
         }
         (TypeKind::DateTime, TypeKind::Date) => {
             operands.map(&operands.ints(0)?, |datetime| Some(datetime >> TIME_BITS))

@@ -10,6 +10,7 @@ use hashbrown::HashSet;
 
 use super::{Args, Binding, Definition, MANY, lazy, returns, rewrite, strict, total};
 use crate::codec::key::{self, KeyPart};
+use crate::convert::time::parse_datetime;
 use crate::expr::vector::{Operands, Vector};
 use crate::expr::{BatchInput, Call, RowInput, coerce};
 use crate::{Cell, ColumnView, DataType, Expr, PhysicalType, Result, TypeKind, Value};
@@ -205,6 +206,20 @@ fn interval(args: &Args<'_>) -> Result<Value> {
 }
 
 fn extreme_type(call: &mut Binding) -> Result<DataType> {
+    if call.args.iter().any(|arg| arg.ty().has_date()) {
+        let has_time = |arg: &Expr| match arg.as_literal().and_then(Value::as_bytes) {
+            Some(text) => parse_datetime(text).is_some_and(|parsed| parsed.has_time),
+            None => arg.ty().is_temporal() && arg.ty().kind != TypeKind::Date,
+        };
+        let only_dates = !call.args.iter().any(has_time);
+        for text in call.args.iter_mut().filter(|arg| arg.ty().has_collation()) {
+            *text = if only_dates {
+                coerce::to_type(text, &DataType::new(TypeKind::Date))
+            } else {
+                coerce::to_datetime(text)
+            };
+        }
+    }
     let types: Vec<_> = call.args.iter().map(Expr::ty).collect();
     let common = DataType::common_for(&types, call.name)?;
     let common =

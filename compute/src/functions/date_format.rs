@@ -176,14 +176,18 @@ impl Reader<'_> {
         std::str::from_utf8(self.rest.split_off(..length)?).ok()?.parse().ok()
     }
 
-    /// The position of the name, or of its first three letters, that comes next.
-    fn name(&mut self, names: &[&str], abbreviated: bool) -> Option<usize> {
+    /// The position of the one name that starts with the next word.
+    fn name(&mut self, names: &[&str]) -> Option<usize> {
         let word = self
             .rest
             .split_off(..self.rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count())?;
-        names.iter().position(|name| {
-            if abbreviated { &name[..3] } else { name }.as_bytes().eq_ignore_ascii_case(word)
-        })
+        let starts_with_word = |name: &&str| {
+            name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+        };
+        names
+            .iter()
+            .position(starts_with_word)
+            .filter(|first| !names[first + 1..].iter().any(starts_with_word))
     }
 
     fn skip_while(&mut self, skipped: fn(&u8) -> bool) {
@@ -214,7 +218,7 @@ impl Reader<'_> {
                         as u16;
             }
             b'm' | b'c' => self.found.month = self.number(2)? as u8,
-            b'M' | b'b' => self.found.month = self.name(&MONTH_NAMES, letter == b'b')? as u8 + 1,
+            b'M' | b'b' => self.found.month = self.name(&MONTH_NAMES)? as u8 + 1,
             b'd' | b'e' => self.found.day = self.number(2)? as u8,
             b'D' => {
                 self.found.day = self.number(2)? as u8;
@@ -230,11 +234,11 @@ impl Reader<'_> {
                 self.found.micros =
                     self.number(6)? as u32 * 10u32.pow((6 + self.rest.len() - before) as u32)
             }
-            b'p' if self.twelve_hour => self.afternoon = self.name(&["AM", "PM"], false)? == 1,
+            b'p' if self.twelve_hour => self.afternoon = self.name(&["AM", "PM"])? == 1,
             b'r' => self.read(TIME_12_HOUR)?,
             b'T' => self.read(TIME_24_HOUR)?,
             b'j' => self.day_of_year = Some(self.number(3)?),
-            b'W' | b'a' => self.weekday = Some(self.name(&DAY_NAMES, letter == b'a')? as i64),
+            b'W' | b'a' => self.weekday = Some(self.name(&DAY_NAMES)? as i64),
             b'w' => self.weekday = Some((self.number(1).filter(|day| *day < 7)? + 6) % 7),
             b'U' | b'u' | b'V' | b'v' => {
                 self.week = Some((self.number(2).filter(|week| *week <= 53)?, week_mode(letter)))

@@ -228,6 +228,10 @@ impl Binding {
         }
         let mut binding = Self { name: function.name, args, hidden, collation };
         let mut ty = (function.rule)(&mut binding)?;
+        if collation.1 == Coercibility::None && !ty.is_string() {
+            let message = format!("Illegal mix of collations for operation '{}'", function.name);
+            return Err(SqlError::new(ErrorCode::CantAggregateCollations, message));
+        }
         match function.nullability {
             Nullability::Always => ty.nullable = true,
             Nullability::FromArguments => ty.nullable = binding.any_nullable(),

@@ -9,7 +9,7 @@ use sha2::Digest;
 use super::Param::{Int, OwnText};
 use super::{Args, Binding, Definition, MANY, returns, strict, total};
 use crate::expr::coerce;
-use crate::{DataType, ErrorCode, Result, SqlError, TypeKind, Value};
+use crate::{DataType, ErrorCode, Result, SqlError, Value};
 
 /// TO_BASE64 breaks its lines at this length.
 const BASE64_LINE: usize = 76;
@@ -204,7 +204,7 @@ fn own_bytes<'a>(args: &'a Args<'_>) -> std::borrow::Cow<'a, [u8]> {
 
 fn hex_type(call: &mut Binding) -> Result<DataType> {
     let arg = &call.args[0];
-    let is_number = arg.ty().is_numeric() || arg.ty().kind == TypeKind::Bit;
+    let is_number = arg.ty().is_numeric() || coerce::is_count(arg.ty());
     call.args[0] = if is_number { coerce::to_integer(arg) } else { coerce::to_string(arg, None) };
     call.text(if is_number {
         16

@@ -127,7 +127,7 @@ fn shifted_type(call: &mut Binding) -> Result<DataType> {
     let digits = call.ty(0).scale.max(added_digits);
     let ty = match call.ty(0).kind {
         TypeKind::Date if unit.last <= Unit::DAY => DataType::new(TypeKind::Date),
-        TypeKind::Time if unit.last > Unit::DAY => return Ok(DataType::time(digits)),
+        TypeKind::Time if unit.first > Unit::DAY => return Ok(DataType::time(digits)),
         _ if call.ty(0).is_temporal() => DataType::datetime(digits),
         _ => return call.text(29),
     };

@@ -1,21 +1,18 @@
 //! Functions that make, inspect and edit JSON documents.
 
+use std::collections::BTreeMap;
+
 use hashbrown::HashSet;
 
 use super::Param::{Any, OwnText};
 use super::{Args, Binding, Definition, MANY, MAX_RESULT_BYTES, returns, strict, total};
-use crate::convert::{parse_json_argument, to_json};
+use crate::convert::{parse_json_argument, to_json, to_json_text};
 use crate::json::path::{self, Leg, Path};
 use crate::json::{self, Json, key_of};
 use crate::{Collation, DataType, ErrorCode, LikePattern, Result, SqlError, TypeKind, Value};
 
 pub const FUNCTIONS: &[Definition] = &[
-    total("json_array", 0..=MANY, &[], json_type, |args| {
-        result(
-            args,
-            &(0..args.values.len()).map(|position| value(args, position)).collect::<Result<_>>()?,
-        )
-    }),
+    total("json_array", 0..=MANY, &[], json_type, array),
     total("json_object", 0..=MANY, &[], |call| paired_type(call, 0), object),
     strict("json_quote", 1..=1, &[OwnText], text_type, |args| result(args, &args.str(0).into())),
     strict("json_unquote", 1..=1, &[OwnText], text_type, |args| match args.bytes(0) {
@@ -172,8 +169,28 @@ fn result(args: &Args<'_>, document: &Json) -> Result<Value> {
     args.bounded(text.len(), || text)
 }
 
+fn value_text(args: &Args<'_>, position: usize) -> Result<bytes::Bytes> {
+    let text = to_json_text(&args.values[position], args.arg_type(position), args.ctx)?;
+    if json::text_depth(&text) < json::MAX_DEPTH { Ok(text) } else { Err(json::too_deep()) }
+}
+
+/// Arrays and objects are put together as text, which spares parsing their parts.
+fn enclose<T: std::borrow::Borrow<[u8]>>(
+    args: &Args<'_>,
+    brackets: &[u8; 2],
+    entries: &[T],
+) -> Result<Value> {
+    let bytes = entries.iter().map(|entry| entry.borrow().len() + 2).sum();
+    args.bounded(bytes, || [&brackets[..1], &entries.join(&b", "[..]), &brackets[1..]].concat())
+}
+
+fn array(args: &Args<'_>) -> Result<Value> {
+    let items = (0..args.values.len()).map(|position| value_text(args, position));
+    enclose(args, b"[]", &items.collect::<Result<Vec<_>>>()?)
+}
+
 fn object(args: &Args<'_>) -> Result<Value> {
-    let mut members = serde_json::Map::new();
+    let mut members = BTreeMap::new();
     for (position, key) in args.values.iter().enumerate().step_by(2) {
         if key.is_null() {
             return Err(SqlError::new(
@@ -181,12 +198,14 @@ fn object(args: &Args<'_>) -> Result<Value> {
                 "JSON documents may not contain NULL member names.",
             ));
         }
-        members.insert(
-            key.to_text(args.arg_type(position), &args.ctx.time_zone),
-            value(args, position + 1)?,
-        );
+        let (key, mut member) =
+            (key.to_text(args.arg_type(position), &args.ctx.time_zone), Vec::new());
+        json::write_string(&key, &mut member);
+        member.extend_from_slice(b": ");
+        member.extend_from_slice(&value_text(args, position + 1)?);
+        members.insert((key.len(), key), member);
     }
-    result(args, &members.into())
+    enclose(args, b"{}", &members.into_values().collect::<Vec<_>>())
 }
 
 fn type_name(document: &Json) -> &'static str {
@@ -295,15 +314,9 @@ fn contains(target: &Json, candidate: &Json) -> bool {
             let is_container = |value: &&Json| value.is_array() || value.is_object();
             let scalars: HashSet<_> =
                 items.iter().filter(|item| !is_container(item)).map(key_of).collect();
-            let is_within = |part: &Json| {
-                items
-                    .iter()
-                    .filter(is_container)
-                    .any(|item| item.is_array() == part.is_array() && contains(item, part))
-            };
-            wanted.iter().all(|part| {
-                if is_container(&part) { is_within(part) } else { scalars.contains(&key_of(part)) }
-            })
+            let is_within =
+                |part: &Json| items.iter().filter(is_container).any(|item| contains(item, part));
+            wanted.iter().all(|part| scalars.contains(&key_of(part)) || is_within(part))
         }
         _ => key_of(target) == key_of(candidate),
     }
@@ -388,10 +401,11 @@ fn search(args: &Args<'_>) -> Result<Value> {
         return Ok(Value::Null);
     }
     let (document, all) = (document(args, 0)?, wants_all(args)?);
-    let collation =
-        if args.arg_type(0).is_string() { args.collation(0) } else { Collation::Utf8mb4Bin };
-    let pattern =
-        LikePattern::new(args.bytes(2), args.str(ESCAPE).chars().next().or(Some('\\')), collation);
+    let pattern = LikePattern::new(
+        args.bytes(2),
+        args.str(ESCAPE).chars().next().or(Some('\\')),
+        Collation::Utf8mb4Bin,
+    );
     let mut search = Search {
         pattern,
         roots: HashSet::new(),

@@ -3,10 +3,11 @@
 use std::f64::consts::PI;
 use std::sync::{Mutex, PoisonError};
 
-use super::Param::{Double, Int, Number, OwnText};
+use super::Param::{Any, Double, Int, Number, OwnText};
 use super::rounding::round_double;
-use super::{Args, Definition, returns, strict, total};
-use crate::{DataType, Decimal, ErrorCode, Result, Rounding, SqlError, Value};
+use super::{Args, Binding, Definition, returns, rewrite, strict, total};
+use crate::expr::coerce;
+use crate::{DataType, Decimal, ErrorCode, Expr, Result, Rounding, SqlError, TypeKind, Value};
 
 /// A function from a double to a double. Outside its domain it is NULL.
 macro_rules! real {
@@ -55,19 +56,16 @@ pub const FUNCTIONS: &[Definition] = &[
             if args.double(0) > 0.0 { args.double(1).ln() / args.double(0).ln() } else { f64::NAN },
         ),
     }),
-    strict("pi", 0..=0, &[], returns::double, |_| Ok(PI.into())).no_new_nulls(),
+    strict("pi", 0..=0, &[], |_| Ok(DataType::double().with_scale(6)), |_| Ok(PI.into()))
+        .no_new_nulls(),
     strict("sign", 1..=1, &[Number], returns::integer, |args| {
         Ok((args.values[0].compare(&Value::Int(0), args.ty) as i64).into())
     })
     .no_new_nulls(),
     total("rand", 0..=1, &[Int], |_| Ok(DataType::double().not_null()), random).volatile(),
-    strict("conv", 3..=3, &[OwnText, Int], returns::short_text, convert_base),
-    strict("bin", 1..=1, &[Int], returns::short_text, |args| {
-        Ok(format!("{:b}", args.wide_int(0) as u64).into())
-    }),
-    strict("oct", 1..=1, &[Int], returns::short_text, |args| {
-        Ok(format!("{:o}", args.wide_int(0) as u64).into())
-    }),
+    strict("conv", 3..=3, &[Any, Int], conversion_type, convert_base),
+    rewrite("bin", 1..=1, |args| in_base(args, 2)),
+    rewrite("oct", 1..=1, |args| in_base(args, 8)),
     strict("format", 2..=3, &[Number, Int, OwnText], |call| call.text(512), format_number),
 ];
 
@@ -119,6 +117,21 @@ fn random(args: &Args<'_>) -> Result<Value> {
             state.1.next().into()
         },
     ))
+}
+
+fn in_base(mut args: Vec<Expr>, base: i64) -> Result<Expr> {
+    args.extend([Expr::literal(10), Expr::literal(base)]);
+    Expr::call("conv", args)
+}
+
+/// Bits are a number already, whatever base they are said to be in.
+fn conversion_type(call: &mut Binding) -> Result<DataType> {
+    if call.ty(0).kind == TypeKind::Bit || call.ty(0).is_hex_literal() {
+        call.args[0] = coerce::to_integer(&call.args[0]).cast(DataType::unsigned_bigint())?;
+        call.args[1] = Expr::literal(10);
+    }
+    call.args[0] = coerce::to_string(&call.args[0], None);
+    call.text(65)
 }
 
 /// A negative base means that the number is signed.

@@ -243,7 +243,9 @@ fn map_case<I: ExactSizeIterator<Item = char>>(
     let map = |character| {
         unicode(character)
             .next()
-            .filter(|other| unicode(character).len() == 1 && collation.holds(*other))
+            .filter(|other| {
+                (unicode(character).len() == 1 || character == 'İ') && collation.holds(*other)
+            })
             .unwrap_or(character)
     };
     Ok(args.str(0).chars().map(map).collect::<String>().into())

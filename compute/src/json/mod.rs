@@ -72,6 +72,22 @@ pub(crate) fn depth(document: &Json) -> usize {
     }
 }
 
+/// [`depth`] of a document in its held form.
+pub(crate) fn text_depth(text: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut depth, mut deepest) = (text.iter(), false, 0usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 /// An object's members in MySQL's order.
 pub(crate) fn ordered(members: &Map<String, Json>) -> Vec<(&String, &Json)> {
     let mut ordered: Vec<_> = members.iter().collect();
