@@ -1,5 +1,5 @@
-//! Finds the bounds that a plan's filter puts on integer and temporal columns, so that the scan can
-//! skip pages by their minimum and maximum. The filter still runs on whatever is scanned.
+//! Finds the bounds that a plan's filters put on integer and temporal columns, so that the scan can
+//! skip pages by their minimum and maximum. The filters still run on whatever is scanned.
 
 use copra_compute::operators::{CopPlan, CopStep};
 use copra_compute::{Expr, Located, Value, locate};
@@ -12,7 +12,15 @@ pub(super) fn implied_by(plan: &CopPlan) -> Vec<IntegerBounds> {
         _ => None,
     });
     let conditions = filters.flat_map(Expr::conjuncts);
-    conditions.filter_map(|condition| of_comparison(&condition, plan)).collect()
+    let from_joins = plan.key_filters.iter().filter_map(|filter| {
+        let spec = plan.scan.columns.get(filter.column)?;
+        Some(IntegerBounds {
+            column: spec.id,
+            physical: spec.ty.physical(),
+            values: filter.bounds(),
+        })
+    });
+    conditions.filter_map(|condition| of_comparison(&condition, plan)).chain(from_joins).collect()
 }
 
 fn of_comparison(condition: &Expr, plan: &CopPlan) -> Option<IntegerBounds> {

@@ -44,13 +44,15 @@ pub fn run(env: Env, view: View, task: Task) -> PageStream {
     pages.try_flatten().boxed()
 }
 
+type PendingPage = BoxFuture<'static, Result<Page, TaskError>>;
+
 struct Run {
     env: Env,
     program: Arc<Program>,
     /// `None` once no more morsels are needed.
     scanner: Option<Scanner>,
     /// In the order of the scan, each with its resume key.
-    running: VecDeque<(BoxFuture<'static, Result<Page, TaskError>>, Option<Bytes>)>,
+    running: VecDeque<(PendingPage, Option<Bytes>)>,
     max_running: usize,
     morsel_bytes: u64,
     /// Output rows that would complete the task.

@@ -22,6 +22,7 @@ impl std::fmt::Display for FileId {
 const EXTENSION: &str = ".parquet";
 
 pub trait Files: Send + Sync {
+    /// Ascending.
     fn list(&self) -> io::Result<Vec<FileId>>;
     fn create(&self, id: FileId) -> io::Result<Box<dyn FileWriter>>;
     /// Reads exactly `len` bytes.

@@ -50,7 +50,8 @@ impl Resources {
 
 impl Storage {
     /// `listed` is every entry of every durable manifest, so a shared run comes once for each
-    /// region. Other files were left by a crash, and are removed.
+    /// region. Other files were left by a crash, and are removed. If a listed file is missing, this
+    /// fails and removes nothing.
     pub fn open<'a>(
         files: Arc<dyn Files>,
         cache_bytes: u64,
@@ -61,10 +62,14 @@ impl Storage {
             claims.entry(entry.file()).or_default().count += 1;
         }
         let present = files.list()?;
+        // Manifests that do not match the directory cannot be trusted to say what is an orphan.
+        if let Some(missing) = claims.keys().find(|id| present.binary_search(id).is_err()) {
+            return Err(StorageError::corrupt(*missing, "a manifest lists it, but it is missing"));
+        }
         for orphan in present.iter().filter(|id| !claims.contains_key(id)) {
             files.remove(*orphan)?;
         }
-        let last_file = present.iter().chain(claims.keys()).max().map_or(0, |id| id.0);
+        let last_file = present.last().map_or(0, |id| id.0);
         let resources = Resources {
             files,
             cache: PageCache::new(cache_bytes),

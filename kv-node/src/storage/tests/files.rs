@@ -60,6 +60,18 @@ fn a_prepared_run_outlives_a_shutdown_and_is_an_orphan_only_if_no_manifest_lists
     assert_eq!(file_count(&Fixture::open(files.crash(), &[])), 0);
 }
 
+#[test]
+fn a_stale_manifest_is_refused_and_removes_nothing() {
+    let fixture = Fixture::new();
+    fixture.put(10, 0..100, 1);
+    let stale = fixture.flush();
+    let current = fixture.compact_fully(10);
+    let files = fixture.files.crash();
+    let error = Storage::open(Arc::new(files.clone()), 0, &stale).err().unwrap();
+    assert!(error.to_string().contains("missing"), "{error}");
+    assert_eq!(files.list().unwrap(), [current[0].file()]);
+}
+
 /// Reads every piece that a run's index knows of.
 fn read_everything(files: MemoryFiles, runs: &[RunEntry]) -> Result<String> {
     let storage = Storage::open(Arc::new(files), 0, runs)?;

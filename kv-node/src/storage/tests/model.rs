@@ -257,7 +257,7 @@ fn random_key(rng: &mut ChaCha8Rng) -> Bytes {
 
 /// Ascending: a few, a stretch, many scattered, or the hot key.
 fn random_keys(rng: &mut ChaCha8Rng) -> Vec<Bytes> {
-    let keys: BTreeSet<_> = match rng.random_range(0..5) {
+    let mut keys: Vec<_> = match rng.random_range(0..5) {
         0 | 1 => (0..rng.random_range(1..16)).map(|_| random_key(rng)).collect(),
         2 => {
             let (table, first) = (rng.random_range(0..TABLES), rng.random_range(0..IDS));
@@ -266,7 +266,9 @@ fn random_keys(rng: &mut ChaCha8Rng) -> Vec<Bytes> {
         3 => (0..60).map(|_| random_key(rng)).collect(),
         _ => [key(1, 50)].into(),
     };
-    keys.into_iter().collect()
+    keys.sort();
+    keys.dedup();
+    keys
 }
 
 /// Table 0 has values that are not rows. The others have a column of each type.
