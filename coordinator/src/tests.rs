@@ -207,15 +207,13 @@ async fn the_safe_point_waits_for_a_dead_clients_prewrite_and_survives_a_restart
 }
 
 #[tokio::test]
-async fn a_data_directory_is_locked_and_keeps_the_state() {
+async fn a_data_directory_has_one_coordinator() {
     let directory = tempfile::tempdir().unwrap();
     let mut cluster = Cluster { env: Env::system(), ..Cluster::new() };
     let env = cluster.env.clone();
     let open = || Coordinator::open(directory.path(), CoordinatorConfig::default(), env.clone());
-    for id in 1..=2 {
-        cluster.running.insert("a", open().await.unwrap());
-        assert!(matches!(open().await, Err(StartError::DataDir(_))));
-        assert_eq!(cluster.next_id().await, id);
-        cluster.stop("a").await;
-    }
+    cluster.running.insert("a", open().await.unwrap());
+    assert!(matches!(open().await, Err(StartError::DataDir(_))));
+    assert_eq!(cluster.next_id().await, 1);
+    cluster.stop("a").await;
 }

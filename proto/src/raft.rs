@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +11,8 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, error::TrySendError};
+use prost::Message;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
@@ -27,8 +29,11 @@ tonic::include_proto!("copra.raft");
 /// Room for the largest entry on top of a full batch.
 pub const MAX_RAFT_MESSAGE_BYTES: usize = 64 << 20;
 
-/// Batches beyond this many are dropped rather than queued for a slow connection.
+/// Beyond either limit, batches are dropped rather than queued for a slow connection.
 const LINK_QUEUE_BATCHES: usize = 4096;
+const LINK_QUEUE_BYTES: usize = 32 << 20;
+/// A batch this small is probably heartbeats and votes, and is spared the limit in bytes.
+const SMALL_BATCH_BYTES: usize = 4 << 10;
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -133,13 +138,31 @@ pub struct GrpcRaftTransport {
 /// One attempt at a stream. Its queue closes when the attempt fails or the stream breaks.
 struct Link {
     queue: mpsc::Sender<RaftBatch>,
+    queued_bytes: Arc<AtomicUsize>,
     opened: Instant,
+}
+
+impl Link {
+    fn offer(&self, batch: RaftBatch) {
+        let bytes = batch.encoded_len();
+        let has_room =
+            bytes <= SMALL_BATCH_BYTES || self.queued_bytes.load(Relaxed) < LINK_QUEUE_BYTES;
+        if has_room && let Ok(place) = self.queue.try_reserve() {
+            self.queued_bytes.fetch_add(bytes, Relaxed);
+            place.send(batch);
+        }
+    }
 }
 
 impl GrpcRaftTransport {
     fn open(&self, addr: &str, first: RaftBatch) -> Link {
         let (queue, batches) = mpsc::channel(LINK_QUEUE_BATCHES);
-        let batches = stream::iter([first]).chain(ReceiverStream::new(batches));
+        let queued_bytes = Arc::new(AtomicUsize::new(first.encoded_len()));
+        let counter = queued_bytes.clone();
+        let batches = stream::iter([first]).chain(ReceiverStream::new(batches)).map(move |batch| {
+            counter.fetch_sub(batch.encoded_len(), Relaxed);
+            batch
+        });
         let (addr, last_warning) = (addr.to_owned(), self.last_warning.clone());
         tokio::spawn(async move {
             let streamed = async { Ok(connect(&addr).await?.messages(batches).await?) };
@@ -151,25 +174,20 @@ impl GrpcRaftTransport {
                 }
             }
         });
-        Link { queue, opened: Instant::now() }
+        Link { queue, queued_bytes, opened: Instant::now() }
     }
 }
 
 #[async_trait]
 impl RaftTransport for GrpcRaftTransport {
-    fn send(&self, addr: &str, mut batch: RaftBatch) {
+    fn send(&self, addr: &str, batch: RaftBatch) {
         let mut links = self.links.lock();
-        if let Some(link) = links.get(addr) {
-            match link.queue.try_send(batch) {
-                Err(TrySendError::Closed(unsent))
-                    if link.opened.elapsed() >= RECONNECT_INTERVAL =>
-                {
-                    batch = unsent;
-                }
-                _ => return,
+        match links.get(addr) {
+            Some(link) if !link.queue.is_closed() || link.opened.elapsed() < RECONNECT_INTERVAL => {
+                link.offer(batch)
             }
+            _ => drop(links.insert(addr.to_owned(), self.open(addr, batch))),
         }
-        links.insert(addr.to_owned(), self.open(addr, batch));
     }
 
     async fn snapshot(

@@ -1,9 +1,11 @@
-//! The one task that steps every group of a node. It never waits for the disk or the network.
+//! The one task that steps every group of a node. It never waits for a write or the network, and
+//! reads only a little of the log in each turn.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use copra_proto::ids::{NodeId, PeerId, RegionId};
 use copra_proto::metadata::Peer;
@@ -23,6 +25,10 @@ use crate::{Fatal, ReplicaState, StateMachine, Status, Vacancy};
 
 /// Bounds one turn, so that ticks and finished syncs are seen under any load.
 const MAX_COMMANDS_PER_TURN: usize = 1024;
+/// One turn starts no further read of the log once it has read this much.
+const READ_BYTES_PER_TURN: u64 = 4 << 20;
+/// A log write that takes this long makes leaders consider handing over.
+const STALLED_WRITE_TICKS: u64 = 20;
 const TICKS_PER_PURGE: u64 = 20;
 
 pub(crate) enum Command<M: StateMachine> {
@@ -86,6 +92,8 @@ pub(crate) struct Driver<M: StateMachine> {
     /// The replicas that may have something to write, send or apply.
     touched: BTreeSet<RegionId>,
     writing: Option<BoxFuture<'static, Written>>,
+    /// The tick in which `writing` began.
+    writing_since: u64,
     purging: Option<BoxFuture<'static, io::Result<Vec<RegionId>>>>,
     ticks: u64,
     stopping: bool,
@@ -104,6 +112,7 @@ impl<M: StateMachine> Driver<M> {
             replicas: BTreeMap::new(),
             touched: BTreeSet::new(),
             writing: None,
+            writing_since: 0,
             purging: None,
             ticks: 0,
             stopping: false,
@@ -141,6 +150,7 @@ impl<M: StateMachine> Driver<M> {
         ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut failed = std::pin::pin!(context.failed());
         while !self.stopping {
+            context.read_budget.store(READ_BYTES_PER_TURN, Relaxed);
             tokio::select! {
                 biased;
                 cause = &mut failed => return Err(cause),
@@ -148,15 +158,19 @@ impl<M: StateMachine> Driver<M> {
                 laggards = finish(&mut self.purging) => self.purged(laggards?),
                 _ = ticker.tick() => self.tick(),
                 Some(command) = commands.recv() => self.handle(command)?,
+                () = tokio::task::yield_now(), if !self.touched.is_empty() => {}
             }
             for command in
                 std::iter::from_fn(|| commands.try_recv().ok()).take(MAX_COMMANDS_PER_TURN)
             {
                 self.handle(command)?;
             }
-            while let Some(id) = self.touched.pop_first() {
+            for id in std::mem::take(&mut self.touched) {
                 if let Some(replica) = self.replicas.get_mut(&id) {
                     replica.advance(&mut self.around)?;
+                    if replica.has_more_to_do() {
+                        self.touched.insert(id);
+                    }
                 }
             }
             self.start_write();
@@ -175,6 +189,7 @@ impl<M: StateMachine> Driver<M> {
                 log.write(batch.changes, !batch.waiting.is_empty())?;
                 Ok((number, batch.waiting))
             };
+            self.writing_since = self.ticks;
             self.writing = Some(config.env.blocking(write).boxed());
         }
     }
@@ -189,7 +204,12 @@ impl<M: StateMachine> Driver<M> {
     }
 
     fn tick(&mut self) {
+        let is_stalled =
+            self.writing.is_some() && self.ticks >= self.writing_since + STALLED_WRITE_TICKS;
         for (id, replica) in &mut self.replicas {
+            if is_stalled {
+                replica.yield_to_faster_disks(&mut self.around);
+            }
             if replica.tick(&mut self.around) {
                 self.touched.insert(*id);
             }

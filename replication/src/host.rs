@@ -1,6 +1,7 @@
 //! Starting and stopping the host, and opening groups on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use copra_proto::env::Env;
@@ -53,6 +54,8 @@ pub(crate) struct Context {
     pub config: HostConfig,
     pub clock: Clock,
     pub snapshots: SnapshotSender,
+    /// The bytes that the driver may still read from the log in this turn.
+    pub read_budget: Arc<AtomicU64>,
     failure: watch::Sender<Option<Fatal>>,
 }
 
@@ -128,6 +131,7 @@ impl<M: StateMachine> Host<M> {
             config,
             clock: Clock::start(),
             snapshots: SnapshotSender::default(),
+            read_budget: Arc::default(),
             failure: watch::Sender::new(None),
         });
         let (tasks, running) = watch::channel(());

@@ -3,8 +3,10 @@
 //! Changes show here at once and reach the store later. An entry leaves the cache only after it
 //! was handed to the apply task, hence synced, so whatever is not cached can be read back.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use copra_proto::ids::RegionId;
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
@@ -23,30 +25,36 @@ pub(crate) fn entry_bytes(entry: &Entry) -> u64 {
 pub(crate) struct Storage {
     group: RegionId,
     log: Arc<dyn LogStore>,
+    read_budget: Arc<AtomicU64>,
+    /// Reads for lagging followers that found the budget spent, and wait for the next turn.
+    pub postponed: RefCell<Vec<GetEntriesContext>>,
     pub state: ReplicaState,
     initial_members: ConfState,
     /// A suffix of the log.
     cache: VecDeque<Entry>,
     cache_bytes: u64,
     /// `raft` panics on most read errors, but it takes one while replicating for a truncated log.
-    pub read_failure: std::cell::OnceCell<Fatal>,
+    pub read_failure: OnceCell<Fatal>,
 }
 
 impl Storage {
     pub fn new(
         group: RegionId,
         log: Arc<dyn LogStore>,
+        read_budget: Arc<AtomicU64>,
         state: ReplicaState,
         members: ConfState,
     ) -> Self {
         Self {
             group,
             log,
+            read_budget,
+            postponed: RefCell::default(),
             state,
             initial_members: members,
             cache: VecDeque::new(),
             cache_bytes: 0,
-            read_failure: std::cell::OnceCell::new(),
+            read_failure: OnceCell::new(),
         }
     }
 
@@ -98,7 +106,7 @@ impl raft::Storage for Storage {
         low: u64,
         high: u64,
         max_size: impl Into<Option<u64>>,
-        _: GetEntriesContext,
+        context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
         if low <= self.state.truncated().index {
             return Err(StorageError::Compacted.into());
@@ -107,6 +115,11 @@ impl raft::Storage for Storage {
         let cached_from = self.cache.front().map_or(self.state.last + 1, |entry| entry.index);
         let mut entries = Vec::new();
         if low < cached_from {
+            let budget = self.read_budget.load(Relaxed);
+            if budget == 0 && context.can_async() {
+                self.postponed.borrow_mut().push(context);
+                return Err(StorageError::LogTemporarilyUnavailable.into());
+            }
             let stored = low..high.min(cached_from);
             entries = self.log.entries(self.group, stored.clone(), max_bytes).map_err(|error| {
                 let cause =
@@ -115,6 +128,8 @@ impl raft::Storage for Storage {
                 self.read_failure.get_or_init(|| Fatal::new(cause));
                 StorageError::LogTemporarilyUnavailable
             })?;
+            self.read_budget
+                .store(budget.saturating_sub(entries.iter().map(entry_bytes).sum()), Relaxed);
         }
         let next = low + entries.len() as u64;
         if (cached_from..high).contains(&next) {
@@ -170,7 +185,8 @@ mod tests {
         let (group, log) = (RegionId(1), Arc::new(MemoryLog::default()));
         let terms = vec![Position { index: 5, term: 5 }];
         let state = ReplicaState { terms, last: 5, ..ReplicaState::default() };
-        let mut storage = Storage::new(group, log.clone(), state, ConfState::default());
+        let mut storage =
+            Storage::new(group, log.clone(), Arc::default(), state, ConfState::default());
         for (first, terms) in [(6, [5, 6, 6, 7]), (8, [8, 8, 9, 9])] {
             let entry = |(index, term)| Entry { index, term, ..Entry::default() };
             let entries: Vec<_> = (first..).zip(terms).map(entry).collect();

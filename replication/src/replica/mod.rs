@@ -31,7 +31,6 @@ use crate::{Fatal, Group, LogChange, ReplicaState, StateMachine, Status, members
 
 const MAX_APPEND_BYTES: u64 = 512 << 10;
 const MAX_APPENDS_IN_FLIGHT: usize = 64;
-const MAX_APPLY_BATCH_BYTES: u64 = 16 << 20;
 /// A follower takes no more entries while its machine is this far behind.
 const MAX_BACKLOG_BYTES: u64 = 256 << 20;
 /// How soon an election that is known to be stuck is tried again.
@@ -103,13 +102,17 @@ fn raft_node(
         check_quorum: true,
         max_size_per_msg: MAX_APPEND_BYTES,
         max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
-        max_committed_size_per_ready: MAX_APPLY_BATCH_BYTES,
         // Followers serve nothing, so the commit index can wait for the next append or heartbeat.
         skip_bcast_commit: true,
         ..raft::Config::default()
     };
-    let storage =
-        Storage::new(id, context.config.log.clone(), state, membership::conf_state(peers));
+    let storage = Storage::new(
+        id,
+        context.config.log.clone(),
+        context.read_budget.clone(),
+        state,
+        membership::conf_state(peers),
+    );
     RawNode::new(&config, storage, &slog::Logger::root(slog::Discard, slog::o!()))
         .map_err(Fatal::new)
 }
@@ -315,6 +318,22 @@ impl<M: StateMachine> Replica<M> {
             self.node.transfer_leader(to.0);
             lease.forfeited |= self.node.raft.lead_transferee.is_some();
             self.settle_lease(around);
+        }
+    }
+
+    /// The local log has stalled. If the others commit without it, one of them should lead: this
+    /// replica can apply nothing, and so answer nobody. If they are as slow, a change gains nothing.
+    pub fn yield_to_faster_disks(&mut self, around: &mut Surroundings<M>) {
+        let raft = &self.node.raft;
+        if !self.is_leader()
+            || raft.lead_transferee.is_some()
+            || raft.raft_log.committed <= raft.raft_log.persisted
+        {
+            return;
+        }
+        let voters = raft.prs().iter().filter(|(id, _)| raft.prs().conf().voters().contains(**id));
+        if let Some((_, best)) = voters.map(|(id, progress)| (progress.matched, *id)).max() {
+            self.transfer_leader(PeerId(best), around);
         }
     }
 

@@ -32,10 +32,21 @@ impl<M: StateMachine> Replica<M> {
         if self.lease.as_ref().is_some_and(Lease::needs_round) {
             self.node.ping();
         }
-        while self.node.has_ready() {
+        for read in self.node.store().postponed.take() {
+            self.node.on_entries_fetched(read);
+        }
+        if self.node.has_ready() {
+            // Committed entries may have to be read. At least one is handed over in any case.
+            self.node
+                .raft
+                .set_max_committed_size_per_ready(around.context.read_budget.load(SeqCst));
             self.handle_ready(around);
         }
         self.node.store().read_failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn has_more_to_do(&self) -> bool {
+        self.node.has_ready() || !self.node.store().postponed.borrow().is_empty()
     }
 
     /// Publishes a change of leadership. This precedes any message of the new role, a vote above all.

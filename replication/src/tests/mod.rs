@@ -57,6 +57,34 @@ async fn nothing_is_acknowledged_until_a_majority_has_synced_but_reads_go_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_whose_disk_hangs_hands_over_unless_all_disks_do() {
+    let cluster = Cluster::start(3, 3).await;
+    let group = cluster.0[0].group(FIRST);
+    let term = group.read_barrier().await.unwrap();
+    cluster.0.iter().for_each(|node| node.disk.set_closed(true));
+    let mut write = Box::pin(group.propose(term, "a".into()));
+    assert!(timeout(10 * SECOND, &mut write).await.is_err());
+    cluster.0[1..].iter().for_each(|node| node.disk.set_closed(false));
+    assert_eq!(timeout(SECOND, write).await, Ok(Err(ProposeError::Unknown)));
+    let successor = cluster.leader(FIRST, &[1, 2]).await;
+    assert_eq!(cluster.write(successor, FIRST, "b").await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_longer_than_a_turn_reads_is_sent_to_a_follower() {
+    let cluster = Cluster::start(3, 3).await;
+    cluster.crash(2).await;
+    for _ in 0..3 {
+        cluster.write(0, FIRST, vec![1; 5 << 20]).await;
+    }
+    cluster.boot(2).await;
+    cluster.0[0].group(FIRST).transfer_leader(peer(FIRST, 2, Voter).id);
+    cluster.leader(FIRST, &[2]).await;
+    assert_eq!(cluster.write(2, FIRST, "a").await, 4);
+    assert_eq!(cluster.0[2].installs.load(SeqCst), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refused_proposal_is_told_from_one_whose_outcome_is_unknown() {
     let cluster = Cluster::start(3, 3).await;
     let group = cluster.0[0].group(FIRST);

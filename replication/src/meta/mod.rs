@@ -1,14 +1,14 @@
 //! Small durable metadata: callers keep the live copy in memory and write through in batches.
 
+mod mirrored;
+
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-/// Everything is read once at start, so a cache would only hold a second copy.
-const SLED_CACHE_BYTES: u64 = 4 << 20;
+pub use self::mirrored::SledMeta;
 
 /// Changes that take effect together, in order.
 #[derive(Clone, Debug, Default)]
@@ -37,45 +37,6 @@ pub trait MetaStore: Send + Sync + 'static {
 
     /// Applies the whole batch or none of it, and returns once it is synced.
     fn write(&self, batch: MetaBatch) -> io::Result<()>;
-}
-
-/// Metadata in sled.
-pub struct SledMeta(sled::Db);
-
-impl SledMeta {
-    pub fn open(directory: &Path) -> io::Result<Self> {
-        let config = sled::Config::new()
-            .path(directory)
-            .cache_capacity(SLED_CACHE_BYTES)
-            // Every write flushes, so the background flusher would only wake an idle process.
-            .flush_every_ms(None);
-        let db = config.open()?;
-        crate::data_dir::sync_with_parent(directory)?;
-        Ok(Self(db))
-    }
-}
-
-impl MetaStore for SledMeta {
-    fn load(&self, prefix: &[u8]) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
-        let pairs = self.0.scan_prefix(prefix).map(|pair| {
-            let (key, value) = pair?;
-            Ok((key.to_vec(), Bytes::copy_from_slice(&value)))
-        });
-        pairs.collect()
-    }
-
-    fn write(&self, batch: MetaBatch) -> io::Result<()> {
-        let mut changes = sled::Batch::default();
-        for (key, value) in batch.changes {
-            match value {
-                Some(value) => changes.insert(key, &*value),
-                None => changes.remove(key),
-            }
-        }
-        self.0.apply_batch(changes)?;
-        self.0.flush()?;
-        Ok(())
-    }
 }
 
 /// Metadata in memory, for tests. Every write is synced, so a crash loses nothing.
