@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::{Mutex, RwLock};
 use tonic::transport::Channel;
-use tonic::{Status, Streaming};
+use tonic::Status;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 
-use super::multiplex::{Batches, Link, Numbered};
+use super::multiplex::{Link, Numbered};
 use super::{MAX_MESSAGE_BYTES, endpoint};
 use crate::coordinator::coordinator_client::CoordinatorClient;
 use crate::coordinator::{self, CoordinatorService};
@@ -19,14 +23,14 @@ use crate::kv::kv_client::KvClient;
 use crate::kv::{self, KvService};
 use crate::service::{Network, RpcError};
 
-type RemoteCoordinator = Remote<coordinator::Request, coordinator::Response>;
-type RemoteKv = Remote<kv::Request, kv::Response>;
+/// How long a caller waits for a connection. The attempt itself may take longer.
+const CONNECT_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Keeps one connection to each address, and reopens it when a call finds it broken.
 #[derive(Default)]
 pub struct GrpcNetwork {
-    coordinators: RwLock<HashMap<String, Arc<RemoteCoordinator>>>,
-    kv_nodes: RwLock<HashMap<String, Arc<RemoteKv>>>,
+    coordinators: RwLock<HashMap<String, Arc<Remote<coordinator::Request>>>>,
+    kv_nodes: RwLock<HashMap<String, Arc<Remote<kv::Request>>>>,
 }
 
 impl Network for GrpcNetwork {
@@ -39,85 +43,130 @@ impl Network for GrpcNetwork {
     }
 }
 
-struct Remote<Req, Resp> {
-    addr: String,
-    /// `None` if the address is malformed.
-    channel: Option<Channel>,
-    link: Mutex<Option<Arc<Link<Req, Resp>>>>,
+/// A service that takes many calls over one stream.
+trait Calls: Numbered {
+    type Response: Numbered;
+
+    fn open(channel: Channel) -> BoxFuture<'static, Result<Link<Self, Self::Response>, Status>>
+    where
+        Self: Sized;
 }
 
-impl<Req: Numbered, Resp: Numbered> Remote<Req, Resp> {
+impl Calls for coordinator::Request {
+    type Response = coordinator::Response;
+
+    fn open(channel: Channel) -> BoxFuture<'static, Result<Link<Self, Self::Response>, Status>> {
+        let mut client = CoordinatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Link::open(|requests| async move { client.calls(requests).await }).boxed()
+    }
+}
+
+impl Calls for kv::Request {
+    type Response = kv::Response;
+
+    fn open(channel: Channel) -> BoxFuture<'static, Result<Link<Self, Self::Response>, Status>> {
+        let mut client = KvClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Link::open(|requests| async move { client.calls(requests).await }).boxed()
+    }
+}
+
+/// One address. A host that has gone silent costs its callers one short wait between them: after
+/// that they are refused at once, and try other replicas, while one attempt at a time goes on.
+struct Remote<Req: Calls>(Arc<Peer<Req>>);
+
+struct Peer<Req: Calls> {
+    addr: String,
+    state: Mutex<State<Req>>,
+    attempt_ended: Notify,
+}
+
+struct State<Req: Calls> {
+    connection: Option<Arc<Connection<Req>>>,
+    connecting: bool,
+    /// The latest attempt has been slow.
+    silent: bool,
+}
+
+struct Connection<Req: Calls> {
+    link: Link<Req, Req::Response>,
+    /// Cop tasks have a socket of their own, so that those of slow clients never hold up a commit.
+    tasks: Channel,
+}
+
+impl<Req: Calls> Remote<Req> {
     fn find(known: &RwLock<HashMap<String, Arc<Self>>>, addr: &str) -> Arc<Self> {
         if let Some(remote) = known.read().get(addr) {
             return remote.clone();
         }
         let mut known = known.write();
         let remote = known.entry(addr.to_owned()).or_insert_with(|| {
-            let channel = endpoint(addr).ok().map(|endpoint| endpoint.connect_lazy());
-            Arc::new(Self { addr: addr.to_owned(), channel, link: Mutex::new(None) })
+            let state = Mutex::new(State { connection: None, connecting: false, silent: false });
+            Arc::new(Self(Arc::new(Peer { addr: addr.to_owned(), state, attempt_ended: Notify::new() })))
         });
         remote.clone()
     }
 
-    fn channel(&self) -> Result<Channel, RpcError> {
-        let malformed = || RpcError::Unreachable(format!("{} (not host:port)", self.addr));
-        self.channel.clone().ok_or_else(malformed)
+    async fn send(&self, request: Req) -> Result<Req::Response, RpcError> {
+        self.0.connection().await?.link.call(&self.0.addr, request).await
     }
+}
 
-    async fn call_over<Fut>(
-        &self,
-        request: Req,
-        open: impl FnOnce(Channel, Batches<Req>) -> Fut,
-    ) -> Result<Resp, RpcError>
-    where
-        Fut: Future<Output = Result<tonic::Response<Streaming<Resp::Batch>>, Status>>,
-    {
-        let current = self.link.lock().clone().filter(|link| link.is_open());
-        let link = match current {
-            Some(link) => link,
-            // Callers that race here each open a stream; all but the last end after their call.
-            None => {
-                let channel = self.channel()?;
-                let opened = Link::open(|requests| open(channel, requests)).await;
-                let link = opened.map_err(|_| RpcError::Unreachable(self.addr.clone()))?;
-                self.link.lock().insert(Arc::new(link)).clone()
+impl<Req: Calls> Peer<Req> {
+    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection<Req>>, RpcError> {
+        let unreachable = || RpcError::Unreachable(self.addr.clone());
+        let attempt_ended = {
+            let mut state = self.state.lock();
+            if let Some(open) = state.connection.as_ref().filter(|open| open.link.is_open()) {
+                return Ok(open.clone());
             }
+            if !std::mem::replace(&mut state.connecting, true) {
+                tokio::spawn(self.clone().connect());
+            }
+            if state.silent {
+                return Err(unreachable());
+            }
+            self.attempt_ended.notified()
         };
-        link.call(&self.addr, request).await
+        let slow = timeout(CONNECT_PATIENCE, attempt_ended).await.is_err();
+        let mut state = self.state.lock();
+        state.silent |= slow && state.connecting;
+        state.connection.clone().filter(|open| open.link.is_open()).ok_or_else(unreachable)
+    }
+
+    async fn connect(self: Arc<Self>) {
+        let started = Instant::now();
+        let attempt = async {
+            let endpoint = endpoint(&self.addr).ok()?;
+            let link = Req::open(endpoint.connect().await.ok()?).await.ok()?;
+            Some(Arc::new(Connection { link, tasks: endpoint.connect_lazy() }))
+        };
+        let connection = attempt.await;
+        let silent = connection.is_none() && started.elapsed() > CONNECT_PATIENCE;
+        *self.state.lock() = State { connection, connecting: false, silent };
+        self.attempt_ended.notify_waiters();
     }
 }
 
 #[async_trait]
-impl CoordinatorService for RemoteCoordinator {
+impl CoordinatorService for Remote<coordinator::Request> {
     async fn call(&self, request: coordinator::Request) -> Result<coordinator::Response, RpcError> {
-        self.call_over(request, |channel, requests| async {
-            let client = CoordinatorClient::new(channel);
-            client.max_decoding_message_size(MAX_MESSAGE_BYTES).calls(requests).await
-        })
-        .await
+        self.send(request).await
     }
 }
 
 #[async_trait]
-impl KvService for RemoteKv {
+impl KvService for Remote<kv::Request> {
     async fn call(&self, request: kv::Request) -> Result<kv::Response, RpcError> {
-        self.call_over(request, |channel, requests| async {
-            KvClient::new(channel)
-                .max_decoding_message_size(MAX_MESSAGE_BYTES)
-                .calls(requests)
-                .await
-        })
-        .await
+        self.send(request).await
     }
 
     fn coprocess(&self, task: Task) -> PageStream {
-        let channel = self.channel();
-        let addr = self.addr.clone();
-        let broken = move |_: Status| TaskError::Rpc(RpcError::NoAnswer(addr.clone()));
+        let peer = self.0.clone();
         async move {
-            let client = CoprocessorClient::new(channel.map_err(TaskError::Rpc)?);
-            let frames = client.max_decoding_message_size(MAX_MESSAGE_BYTES).run(task).await;
-            let frames = frames.map_err(&broken)?.into_inner().map_err(broken);
+            let channel = peer.connection().await.map_err(TaskError::Rpc)?.tasks.clone();
+            let broken = move |_: Status| TaskError::Rpc(RpcError::NoAnswer(peer.addr.clone()));
+            let mut client = CoprocessorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let frames = client.run(task).await.map_err(&broken)?.into_inner().map_err(broken);
             Ok(frames.map(|frame| frame?.decode_item()))
         }
         .try_flatten_stream()

@@ -4,6 +4,8 @@
 mod client;
 mod multiplex;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -16,10 +18,10 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A peer that vanishes without closing its socket is noticed within the sum of these two.
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_millis(500);
+const PING_TIMEOUT: Duration = Duration::from_millis(2500);
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-/// Cop streams that a slow client has stalled must not use up the window that calls need.
+/// Cop streams that a slow client has stalled must not use up the window that others need.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
 
