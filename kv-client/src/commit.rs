@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Commit, Mutation, Prewrite, Rollback, SchemaVersion, Unlock};
+use copra_proto::kv::{Commit, Locked, Mutation, Prewrite, Rollback, SchemaVersion, Unlock};
 use copra_proto::metadata::KeyRange;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -73,6 +73,9 @@ impl Committer {
     async fn decide(&self, progress: &Progress) -> Result<Timestamp> {
         let router = self.client.router();
         let groups = router.group(&self.mutations, |mutation| &mutation.key).await?;
+        if groups.len() > 1 || first_prewrite(&self.mutations).len() < self.mutations.len() {
+            self.lock_inserted_keys().await?;
+        }
         let prewrites: Vec<_> =
             groups.into_iter().map(|group| self.prewrite(group, progress)).collect();
         let mut prewrites = stream::iter(prewrites).buffer_unordered(PARALLEL_REGIONS);
@@ -85,6 +88,19 @@ impl Committer {
         progress.undecided.store(true, Relaxed);
         router.ask(self.primary(), Commit { start_ts: self.start_ts, commit_ts }).await?;
         Ok(commit_ts)
+    }
+
+    /// Readers wait for a prewrite, so it must not be held while another transaction, which may
+    /// stay open for long or be that very reader, is waited for.
+    async fn lock_inserted_keys(&self) -> Result<()> {
+        let inserts = self.mutations.iter().filter(|mutation| mutation.must_not_exist());
+        let keys: Vec<_> = inserts.map(|mutation| mutation.key.clone()).collect();
+        let check_absent = |keys: &[Bytes], locked: Locked| {
+            let taken = locked.values.iter().position(|stored| stored.value.is_some());
+            taken.map_or(Ok(()), |index| Err(KvError::AlreadyExists { key: keys[index].clone() }))
+        };
+        let mut caller = Caller::writer(&self.client, self.start_ts, self.wait);
+        caller.lock((self.start_ts, self.lease.owner()), &keys, check_absent).await
     }
 
     /// Gives the commit timestamp if the transaction turns out to be committed.

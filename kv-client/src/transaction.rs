@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Lock, SchemaVersion, Unlock};
-use copra_proto::metadata::KeyRange;
+use copra_proto::kv::{Locked, SchemaVersion, Unlock};
 
 use crate::buffer::{Buffer, check_key};
 use crate::commit::Committer;
 use crate::leases::Lease;
-use crate::snapshot::{first_call, sorted_distinct};
+use crate::snapshot::sorted_distinct;
 use crate::waiting::Caller;
 use crate::{KvClient, LockWait, Result, Savepoint, Snapshot, Writes};
 
@@ -101,22 +100,12 @@ impl Transaction {
         let owner = self.lease.as_ref().expect("only a commit takes the lease").owner();
         let earlier_strays = self.strays.len();
         self.strays.extend(wanted);
+        let record = |keys: &[Bytes], Locked { values, as_of }| {
+            let mut rows = keys.iter().zip(values);
+            rows.try_for_each(|(key, value)| self.buffer.record_lock(key.clone(), as_of, value))
+        };
         let mut caller = Caller::writer(&self.client, start_ts, wait);
-        let mut rest = &self.strays[earlier_strays..];
-        while let Some(first) = rest.first() {
-            let lock = |region: &KeyRange, wait_ms| Lock {
-                start_ts,
-                owner,
-                keys: first_call(rest, region),
-                wait_ms,
-            };
-            let (_, locked) = caller.call(first, lock).await?;
-            let (granted, later) = rest.split_at(locked.values.len());
-            for (key, value) in granted.iter().zip(locked.values) {
-                self.buffer.record_lock(key.clone(), locked.as_of, value)?;
-            }
-            rest = later;
-        }
+        caller.lock((start_ts, owner), &self.strays[earlier_strays..], record).await?;
         self.strays.truncate(earlier_strays);
         Ok(())
     }

@@ -10,12 +10,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use copra_proto::coordinator::ReportWait;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{CheckStatus, Commit, Rollback, Status, Unlock};
-use copra_proto::metadata::{Holder, KeyRange};
+use copra_proto::kv::{CheckStatus, Commit, Lock, Locked, Rollback, Status, Unlock};
+use copra_proto::metadata::{Holder, KeyRange, Owner};
 use tokio::time::Instant;
 
 use crate::router::{Answer, KvCall};
 use crate::routes::Route;
+use crate::snapshot::first_call;
 use crate::{KvClient, KvError, Result};
 
 /// Most waits end within this, and never trouble the coordinator.
@@ -38,7 +39,7 @@ pub(crate) struct Caller<'a> {
     /// lives.
     writer: Option<(Timestamp, LockWait)>,
     blocked: Option<(Bytes, Instant)>,
-    /// The coordinator has been told of a wait that has not ended in a grant.
+    /// The coordinator has been told of a wait.
     reported: bool,
     /// Some try may have taken effect without saying so.
     pub uncertain: bool,
@@ -67,13 +68,34 @@ impl<'a> Caller<'a> {
             let make = |range: &KeyRange| make(range, wait_ms);
             match self.client.router().send(key, &mut self.uncertain, make).await? {
                 Answer::Done(route, reply) => {
-                    // A lock is held until its transaction ends, so the edge can close no cycle.
-                    (self.blocked, self.reported) = (None, false);
+                    self.blocked = None;
                     return Ok((route, reply));
                 }
                 Answer::Blocked(holder) => Box::pin(self.wait_for(holder)).await?,
             }
         }
+    }
+
+    /// Locks sorted keys in order, handing over each call's keys and reply as they are granted.
+    pub async fn lock(
+        &mut self,
+        (start_ts, owner): (Timestamp, Owner),
+        mut keys: &[Bytes],
+        mut granted: impl FnMut(&[Bytes], Locked) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(first) = keys.first() {
+            let lock = |region: &KeyRange, wait_ms| Lock {
+                start_ts,
+                owner,
+                keys: first_call(keys, region),
+                wait_ms,
+            };
+            let (_, locked) = self.call(first, lock).await?;
+            let (taken, rest) = keys.split_at(locked.values.len());
+            granted(taken, locked)?;
+            keys = rest;
+        }
+        Ok(())
     }
 
     fn slice(&self) -> Duration {
@@ -116,7 +138,7 @@ impl<'a> Caller<'a> {
 }
 
 impl Drop for Caller<'_> {
-    /// Withdraws a wait that was given up, which could otherwise be taken for a deadlock.
+    /// Withdraws a wait that is over, which could otherwise be taken for a deadlock.
     fn drop(&mut self) {
         if let (true, Some((waiter, _))) = (self.reported, self.writer) {
             let client = self.client.clone();

@@ -19,8 +19,6 @@ const SPLIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const LOCK_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// A row store is flushed at this age, which bounds what a restart replays.
 const MAX_ROW_STORE_AGE: Duration = Duration::from_secs(60);
-/// A flush that can wait does so while it would copy more prewritten keys than this into sled.
-const MAX_PREWRITTEN_KEYS: usize = 4096;
 
 pub(super) fn start(replicas: &Arc<Replicas>) {
     let context = &replicas.context;
@@ -46,7 +44,7 @@ async fn flush(replicas: Arc<Replicas>) {
             let pressed = context.storage.row_store_bytes() > context.config.row_store_bytes / 2;
             let due =
                 bytes > context.config.region_bytes / 2 || since.elapsed() > MAX_ROW_STORE_AGE;
-            if pressed || (due && replica.prewritten_keys() <= MAX_PREWRITTEN_KEYS) {
+            if pressed || (due && !replica.has_large_prewrites()) {
                 replica.flush_or_warn().await;
                 unflushed_since.remove(&replica.region.id);
             }

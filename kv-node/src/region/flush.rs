@@ -6,6 +6,8 @@ use copra_replication::Fatal;
 use super::{Manifest, Replica};
 use crate::storage::{Compaction, RunChange};
 
+const SMALL_PREWRITE_BYTES: usize = 256 << 10;
+
 impl Replica {
     /// Makes everything that has been applied durable without the log.
     pub async fn flush(&self) -> Result<(), Fatal> {
@@ -76,8 +78,9 @@ impl Replica {
         Ok(())
     }
 
-    /// How many prewritten keys a flush now would copy into the manifest.
-    pub fn prewritten_keys(&self) -> usize {
-        self.state.lock().transactions.ledger.prewritten_keys()
+    /// Whether a flush now would copy much prewritten data into sled. That data is about to be
+    /// committed or dropped, so a flush that can wait should.
+    pub fn has_large_prewrites(&self) -> bool {
+        self.state.lock().transactions.ledger.is_larger_than(SMALL_PREWRITE_BYTES)
     }
 }

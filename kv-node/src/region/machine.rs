@@ -71,7 +71,9 @@ impl StateMachine for Machine {
     async fn flush(&mut self, applied: u64) -> Result<(), Fatal> {
         let replica = self.replica.clone();
         replica.state.lock().applied = applied;
-        self.replica.context.spawn(async move { replica.flush_or_warn().await });
+        if !replica.has_large_prewrites() {
+            self.replica.context.spawn(async move { replica.flush_or_warn().await });
+        }
         Ok(())
     }
 

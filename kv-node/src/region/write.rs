@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{
-    CheckStatus, Commit, Prewrite, Prewritten, Reason, Rollback, SchemaVersion, Status,
+    CheckStatus, Commit, Mutation, Prewrite, Prewritten, Reason, Rollback, SchemaVersion, Status,
 };
 use copra_proto::metadata::Empty;
 use copra_replication::ProposeError;
@@ -61,7 +61,15 @@ impl Replica {
         }
         self.context.admit_write().await?;
         let prewrite = Arc::new(prewrite);
-        let latch = self.latch(prewrite.start_ts, Some(&prewrite)).await?;
+        let latch = match self.latch(prewrite.start_ts, Some(&prewrite)).await {
+            Ok(latch) => latch,
+            // Another transaction may have the keys because an earlier try committed them.
+            Err(refusal) => {
+                let (view, first) = (self.store.view(), &prewrite.mutations[0].key);
+                let commit_ts = committed_at(&view, prewrite.start_ts, first)?.ok_or(refusal)?;
+                return Ok(Prewritten { commit_ts: Some(commit_ts) });
+            }
+        };
         if latch.rolled_back {
             return Err(Reason::RolledBack(Empty {}));
         }
@@ -153,7 +161,12 @@ impl Replica {
             if let Some((index, obstacle)) =
                 transactions.write_obstacle(start_ts, mutations, |m| &m.key)
             {
-                return Ok(Look::Queue(obstacle, mutations[index].key.clone(), start_ts));
+                let Mutation { key, unchanged_since, .. } = &mutations[index];
+                // Waiting for a key that was locked, and is now another's, would only hold up readers.
+                if unchanged_since.is_some() && matches!(obstacle, Obstacle::Held(_)) {
+                    return Err(Reason::LockLost(key.clone()));
+                }
+                return Ok(Look::Queue(obstacle, key.clone(), start_ts));
             }
             transactions.latch(start_ts, prewrite.cloned());
             Ok(Look::Clear(Latch {

@@ -117,9 +117,13 @@ impl Ledger {
         }
     }
 
-    /// How many keys are prewritten, all of which a manifest would hold.
-    pub fn prewritten_keys(&self) -> usize {
-        self.prewrites().map(|prewrite| prewrite.mutations.len()).sum()
+    /// Whether the prewrites, all of which a manifest would hold, take more than `limit` bytes.
+    pub fn is_larger_than(&self, limit: usize) -> bool {
+        let mut bytes = 0;
+        self.prewrites().flat_map(|prewrite| &prewrite.mutations).any(|mutation| {
+            bytes += mutation.key.len() + mutation.value.len();
+            bytes > limit
+        })
     }
 
     pub fn oldest_holder(&self) -> Option<Holder> {

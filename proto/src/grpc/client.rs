@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::{Mutex, RwLock};
-use tonic::transport::Channel;
-use tonic::Status;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
+use tonic::Status;
+use tonic::transport::Channel;
 
 use super::multiplex::{Link, Numbered};
 use super::{MAX_MESSAGE_BYTES, endpoint};
@@ -56,7 +56,8 @@ impl Calls for coordinator::Request {
     type Response = coordinator::Response;
 
     fn open(channel: Channel) -> BoxFuture<'static, Result<Link<Self, Self::Response>, Status>> {
-        let mut client = CoordinatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client =
+            CoordinatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Link::open(|requests| async move { client.calls(requests).await }).boxed()
     }
 }
@@ -101,7 +102,11 @@ impl<Req: Calls> Remote<Req> {
         let mut known = known.write();
         let remote = known.entry(addr.to_owned()).or_insert_with(|| {
             let state = Mutex::new(State { connection: None, connecting: false, silent: false });
-            Arc::new(Self(Arc::new(Peer { addr: addr.to_owned(), state, attempt_ended: Notify::new() })))
+            Arc::new(Self(Arc::new(Peer {
+                addr: addr.to_owned(),
+                state,
+                attempt_ended: Notify::new(),
+            })))
         });
         remote.clone()
     }
@@ -165,7 +170,8 @@ impl KvService for Remote<kv::Request> {
         async move {
             let channel = peer.connection().await.map_err(TaskError::Rpc)?.tasks.clone();
             let broken = move |_: Status| TaskError::Rpc(RpcError::NoAnswer(peer.addr.clone()));
-            let mut client = CoprocessorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let mut client =
+                CoprocessorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
             let frames = client.run(task).await.map_err(&broken)?.into_inner().map_err(broken);
             Ok(frames.map(|frame| frame?.decode_item()))
         }

@@ -8,7 +8,9 @@ use tokio::net::TcpListener;
 use tokio_stream::wrappers::TcpListenerStream;
 
 use super::{GrpcNetwork, coordinator_routes, server};
-use crate::coordinator::{AllocateIds, CoordinatorService, Ids, Request, Response, request, response};
+use crate::coordinator::{
+    AllocateIds, CoordinatorService, Ids, Request, Response, request, response,
+};
 use crate::service::{Network, RpcError};
 
 /// Answers with the number that it was sent, the higher numbers sooner.

@@ -139,3 +139,31 @@ async fn a_lock_lost_in_a_crash_matters_only_if_another_took_it() {
     assert_eq!(guard_only.commit().await, Err(KvError::LockLost));
     assert_eq!(world.contents().await, "a=kept b=thief");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_insert_that_waits_in_one_region_holds_up_no_reader_in_another() {
+    let world = World::new().await;
+    world.split(&["m"]).await;
+    let (mut holder, mut inserter) = (world.client.begin(), world.client.begin());
+    set(&mut holder, "z", "holder").await;
+    inserter.insert(key("a"), "inserter".into()).unwrap();
+    inserter.insert(key("z"), "inserter".into()).unwrap();
+    let read_then_give_way = async {
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(world.contents().await, "");
+        holder.rollback().await;
+    };
+    tokio::join!(inserter.commit(), read_then_give_way).0.unwrap();
+    assert_eq!(world.contents().await, "a=inserter z=inserter");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_does_not_wait_for_whoever_took_its_lost_lock() {
+    let mut world = World::new().await;
+    let (mut loser, mut thief) = (world.client.begin(), world.client.begin());
+    set(&mut loser, "a", "loser").await;
+    world.crash().await;
+    set(&mut thief, "a", "thief").await;
+    assert_eq!(loser.commit().await, Err(KvError::LockLost));
+    thief.commit().await.unwrap();
+}

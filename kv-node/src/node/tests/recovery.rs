@@ -116,7 +116,9 @@ async fn a_repeated_one_phase_commit_is_not_applied_again() {
     world.write(&[("a", "2"), ("z", "2")]).await;
     assert_eq!(world.send("a", one_phase(&[("a", "1"), ("z", "1")])).await.unwrap(), first);
 
-    // After a split the client would try two phases.
+    // After a split the client would try two phases, and others may have the keys by then.
+    let mut next = world.client.begin();
+    set(&mut next, "z", "3").await;
     world.split(&["m"]).await;
     assert_eq!(world.send("z", prewrite(start_ts, "a", &[("z", "1")])).await.unwrap(), first);
     assert_eq!(world.contents().await, "a=2 z=2");

@@ -76,7 +76,7 @@ async fn a_fence_stops_older_schemas_in_every_later_piece_and_waits_for_their_pr
         .await
         .unwrap();
     world.client.fence(TABLE, 2).await.unwrap();
-    assert_eq!(world.node.replicas.all()[0].prewritten_keys(), 0);
+    assert_eq!(world.node.replicas.all()[0].report().await.unwrap().oldest_prewrite, None);
 
     world.split(&["m"]).await;
     world.crash().await;
