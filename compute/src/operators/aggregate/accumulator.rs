@@ -148,7 +148,7 @@ impl Accumulator for Distinct {
         let rows = first_rows(&self.seen.insert(&key, ids.len()), known);
         let members = Members::Rows(rows.iter().map(|&row| ids[row as usize]).collect());
         let inputs = batch::take_columns(inputs, &UInt32Array::from(rows))?;
-        self.inner.update(&inputs, &Groups { count: groups.count, members })
+        self.inner.update(&inputs, &Groups::new(groups.count, members))
     }
 
     fn merge(&mut self, _: &[ArrayRef], _: &Groups) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Which group each row of a batch belongs to.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use arrow_array::{Array, ArrowPrimitiveType, PrimitiveArray};
@@ -10,6 +11,8 @@ pub(in crate::operators) struct Groups {
     /// How many groups there are so far, these rows' included.
     pub count: usize,
     pub members: Members,
+    /// How many of the rows each group has, worked out once for all the calls that count them.
+    sizes: OnceCell<Vec<i64>>,
 }
 
 pub(in crate::operators) enum Members {
@@ -20,6 +23,10 @@ pub(in crate::operators) enum Members {
 }
 
 impl Groups {
+    pub fn new(count: usize, members: Members) -> Self {
+        Self { count, members, sizes: OnceCell::new() }
+    }
+
     /// Each row's group.
     pub fn ids(&self) -> Cow<'_, [u32]> {
         match &self.members {
@@ -35,6 +42,14 @@ impl Groups {
     pub fn count_into(&self, counts: &mut Vec<i64>, nulls: Option<&NullBuffer>) {
         counts.resize(self.count, 0);
         match (&self.members, nulls.filter(|nulls| nulls.null_count() > 0)) {
+            (Members::Rows(ids), None) if self.count < ids.len() / 4 => {
+                let sizes = self.sizes.get_or_init(|| {
+                    let mut sizes = vec![0; self.count];
+                    ids.iter().for_each(|&id| sizes[id as usize] += 1);
+                    sizes
+                });
+                counts.iter_mut().zip(sizes).for_each(|(count, size)| *count += size);
+            }
             (Members::Rows(ids), None) => ids.iter().for_each(|&id| counts[id as usize] += 1),
             (Members::Rows(ids), Some(nulls)) => {
                 nulls.valid_indices().for_each(|row| counts[ids[row] as usize] += 1);

@@ -71,14 +71,14 @@ impl Aggregator {
         let exists = BooleanBuffer::collect_bool(rows, |row| ids[row] != MISSING);
         let refused = BooleanArray::from(!&exists);
         ids.retain(|&id| id != MISSING);
-        let groups = Groups { count: self.table.len(), members: Members::Rows(ids) };
+        let groups = Groups::new(self.table.len(), Members::Rows(ids));
         self.accumulate(&batch::filter(input, &exists.into())?, &groups)?;
         batch::filter(input, &refused)
     }
 
     fn assign_groups(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Groups> {
         if keys.is_empty() {
-            return Ok(Groups { count: 1, members: Members::Runs(vec![(0, 0..rows)]) });
+            return Ok(Groups::new(1, Members::Runs(vec![(0, 0..rows)])));
         }
         let members = match long_runs(keys, rows)? {
             Some(starts) => {
@@ -91,7 +91,7 @@ impl Aggregator {
             }
             None => Members::Rows(self.insert(keys, rows)?),
         };
-        Ok(Groups { count: self.table.len(), members })
+        Ok(Groups::new(self.table.len(), members))
     }
 
     fn insert(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {

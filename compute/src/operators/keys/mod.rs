@@ -4,6 +4,7 @@
 //! 64-bit words, a column at a time: a number is its own bits, and a string is its id in a
 //! dictionary that knows the collation. Hashing and comparing then never look at a type again.
 
+mod bitmap;
 mod runs;
 mod strings;
 mod words;
@@ -17,6 +18,7 @@ use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use foldhash::quality::FixedState;
 
+use bitmap::Bitmap;
 pub(super) use runs::{changes, long_runs};
 use strings::StringTable;
 use words::WordTable;
@@ -28,16 +30,12 @@ use crate::{DataType, PhysicalType, Result};
 /// The id of a key that is not in the table.
 pub(super) const MISSING: u32 = u32::MAX;
 
-/// A bitmap of one-word keys is kept if it takes at most this many bits for each key, or
-/// [`SMALL_BITMAP_BITS`] in all.
-const BITMAP_BITS_PER_KEY: u64 = 512;
-const SMALL_BITMAP_BITS: u64 = 1 << 18;
-
 pub(super) struct KeyTable {
     layout: Layout,
     /// One for each string column.
     strings: Vec<StringTable>,
     words: WordTable,
+    /// Once frozen, it answers look-ups in place of `words` if the keys are dense enough.
     bitmap: Option<Bitmap>,
 }
 
@@ -52,12 +50,6 @@ struct Place {
     word: usize,
     /// Two strings' ids share a word.
     shift: u32,
-}
-
-/// Which keys of a dense range are present. It answers most misses without hashing.
-struct Bitmap {
-    least: u64,
-    bits: Vec<u64>,
 }
 
 impl KeyTable {
@@ -78,7 +70,7 @@ impl KeyTable {
 
     pub fn memory_bytes(&self) -> usize {
         let strings: usize = self.strings.iter().map(StringTable::memory_bytes).sum();
-        let bitmap = self.bitmap.as_ref().map_or(0, |bitmap| size_of_val(bitmap.bits.as_slice()));
+        let bitmap = self.bitmap.as_ref().map_or(0, Bitmap::memory_bytes);
         strings + bitmap + self.words.memory_bytes()
     }
 
@@ -96,9 +88,11 @@ impl KeyTable {
 
     /// Prepares for [`Self::find`]. Nothing is inserted afterwards.
     pub fn freeze(&mut self) {
-        self.words.complete_index();
         if self.words.width() == 1 {
             self.bitmap = Bitmap::new(self.words.keys());
+        }
+        if self.bitmap.is_none() {
+            self.words.complete_index();
         }
     }
 
@@ -107,8 +101,8 @@ impl KeyTable {
         let mut look_up = |table: usize, strings: &BinaryArray| self.strings[table].find(strings);
         let words = self.layout.encode(columns, rows, self.words.width(), &mut look_up);
         let mut ids = match &self.bitmap {
-            Some(bitmap) => self.words.find_all(&words, |key| bitmap.contains(key)),
-            None => self.words.find_all(&words, |_| true),
+            Some(bitmap) => bitmap.find_all(&words),
+            None => self.words.find_all(&words),
         };
         if !self.has_null_flags() {
             for row in columns.iter().flat_map(null_rows) {
@@ -225,27 +219,6 @@ pub(super) fn integer_words(column: &dyn Array) -> Option<&[u64]> {
     match column.as_primitive_opt::<Int64Type>() {
         Some(signed) => Some(signed.values().inner().typed_data()),
         None => column.as_primitive_opt::<UInt64Type>().map(|unsigned| &**unsigned.values()),
-    }
-}
-
-impl Bitmap {
-    fn new(keys: &[u64]) -> Option<Self> {
-        let least = *keys.iter().min()?;
-        let span = keys.iter().max()? - least;
-        if span > SMALL_BITMAP_BITS.max(keys.len() as u64 * BITMAP_BITS_PER_KEY) {
-            return None;
-        }
-        let mut bits = vec![0; span as usize / 64 + 1];
-        for offset in keys.iter().map(|key| key - least) {
-            bits[offset as usize / 64] |= 1 << (offset % 64);
-        }
-        Some(Self { least, bits })
-    }
-
-    #[inline]
-    fn contains(&self, key: u64) -> bool {
-        let offset = key.wrapping_sub(self.least);
-        self.bits.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 == 1)
     }
 }
 

@@ -120,14 +120,11 @@ impl WordTable {
         }
     }
 
-    /// The id of each key in `rows`, or [`MISSING`]. Keys that `may_contain` rejects are not hashed.
-    pub fn find_all(&self, rows: &[u64], may_contain: impl Fn(u64) -> bool) -> Vec<u32> {
+    /// The id of each key in `rows`, or [`MISSING`].
+    pub fn find_all(&self, rows: &[u64]) -> Vec<u32> {
         debug_assert_eq!(self.index.len(), self.len(), "the index is incomplete");
         match self.width {
-            1 => rows
-                .iter()
-                .map(|&key| if may_contain(key) { self.find(1, &[key]) } else { MISSING })
-                .collect(),
+            1 => rows.chunks_exact(1).map(|key| self.find(1, key)).collect(),
             2 => rows.chunks_exact(2).map(|key| self.find(2, key)).collect(),
             width => rows.chunks_exact(width).map(|key| self.find(width, key)).collect(),
         }
@@ -153,7 +150,7 @@ mod tests {
         assert!(table.index.is_empty());
         table.insert_all(&[3, 4, 9, 10], &mut ids);
         assert_eq!(ids, [0, 0, 1, 1, 2, 0, 3, 2, 4]);
-        assert_eq!(table.find_all(&[10, 6, 3], |_| true), [4, MISSING, 0]);
+        assert_eq!(table.find_all(&[10, 6, 3]), [4, MISSING, 0]);
     }
 
     #[test]

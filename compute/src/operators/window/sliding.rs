@@ -35,10 +35,8 @@ pub(super) fn aggregate(
     let mut totals = accumulator(call, context);
     let work: usize = frames.iter().map(Range::len).sum();
     if work > row_frames.len() * MOST_MEAN_DIRECT_ROWS && call.is_splittable() {
-        let leaves = Groups {
-            count: row_frames.len(),
-            members: Members::Rows((0..row_frames.len() as u32).collect()),
-        };
+        let leaves =
+            Groups::new(row_frames.len(), Members::Rows((0..row_frames.len() as u32).collect()));
         let mut states = accumulator(call, context);
         states.update(args, &leaves)?;
         merge_from_tree(totals.as_mut(), states.states(leaves.count)?, frames, call, context)?;
@@ -79,7 +77,7 @@ fn merge_from_tree(
         let nodes = level[0].len();
         let members = Members::Rows((0..nodes as u32).map(|node| node / 2).collect());
         let mut parents = accumulator(call, context);
-        parents.merge(&level, &Groups { count: nodes.div_ceil(2), members })?;
+        parents.merge(&level, &Groups::new(nodes.div_ceil(2), members))?;
         level = parents.states(nodes.div_ceil(2))?;
     }
     Ok(())
@@ -100,6 +98,6 @@ fn feed(
             return Ok(());
         }
         let inputs = batch::take_columns(columns, &UInt32Array::from(rows))?;
-        consume(&inputs, &Groups { count, members: Members::Rows(groups) })?;
+        consume(&inputs, &Groups::new(count, Members::Rows(groups)))?;
     }
 }
