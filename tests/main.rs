@@ -3,12 +3,14 @@
 pub mod support;
 
 mod cli;
+
 mod execution;
 mod faults;
 mod generated;
 mod generator;
 mod job;
 pub mod protocol;
+mod sessions;
 mod simulation;
 pub mod sql;
 mod workloads;

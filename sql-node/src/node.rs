@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
 use crate::ddl::{self, OpenWriters};
-use crate::session::{self, Activity, Login, Session};
+use crate::session::{self, Activity, Connections, Login, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ struct Shared {
     ids: IdAllocator,
     open_writers: OpenWriters,
     activity: Activity,
+    connections: Connections,
     started: Instant,
 }
 
@@ -38,6 +39,7 @@ impl SqlNode {
             ids: IdAllocator::new(kv.clone()),
             open_writers: OpenWriters::default(),
             activity: Activity::default(),
+            connections: Connections::default(),
             started: Instant::now(),
             kv,
             env,
@@ -104,6 +106,10 @@ impl SqlNode {
 
     pub(crate) fn activity(&self) -> &Activity {
         &self.0.activity
+    }
+
+    pub(crate) fn connections(&self) -> &Connections {
+        &self.0.connections
     }
 
     pub(crate) fn uptime(&self) -> Duration {

@@ -15,4 +15,4 @@ pub use schema::{
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};
-pub use store::name_lock_key;
+pub use store::{name_lock_key, writer_slot_key};

@@ -7,6 +7,7 @@
 //! | 3        | sequence number of a change  | the keys of the entries that it wrote  |
 //! | 4        | table id and index id        | a [`Dropped`] keyspace                 |
 //! | 5        | database and table name      | none: these keys are only ever locked  |
+//! | 6        | table id and slot number     | none, likewise                         |
 //!
 //! A value is an ordinary row of two cells: the format number, and MessagePack with field names.
 
@@ -29,6 +30,7 @@ const ENTRIES: u32 = 2;
 const CHANGES: u32 = 3;
 const DROPPED: u32 = 4;
 const NAME_LOCKS: u32 = 5;
+const WRITER_SLOTS: u32 = 6;
 
 /// Keys that nothing will read again once the safe point has passed `dropped_at`.
 #[derive(Serialize, Deserialize)]
@@ -74,6 +76,11 @@ pub(super) fn dropped_key(dropped: &Dropped) -> Bytes {
 /// The key whose lock gives the right to change the table of this name.
 pub fn name_lock_key(database: &str, name: &str) -> Bytes {
     key(NAME_LOCKS, &[database.as_bytes(), &[0], name.as_bytes()])
+}
+
+/// A key whose lock says that some node's transactions have written the table.
+pub fn writer_slot_key(table: TableId, slot: u8) -> Bytes {
+    key(WRITER_SLOTS, &[&table.0.to_be_bytes(), &[slot]])
 }
 
 pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {

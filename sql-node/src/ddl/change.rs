@@ -3,7 +3,7 @@
 //! At any time only one version of a table can commit writes. Going from version `v` to `v + 1` is:
 //!
 //! 1. Store `v` as *retiring*. Statements that see this wait instead of starting to write.
-//! 2. Give this node's open transactions a moment to finish, and then fence the table at `v + 1`.
+//! 2. Give open transactions a moment to finish, and then fence the table at `v + 1`.
 //!    The KV nodes now refuse every write made under `v`, from whichever node.
 //! 3. Store `v + 1`.
 //!
@@ -16,50 +16,18 @@
 //! a new version. Safety does not rest on that lock, since every step checks that the table is
 //! still the version that it expects.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_kv_client::{LockWait, Transaction};
-use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
 
+use super::writers::wait_for_writers;
 use crate::SqlNode;
-use crate::catalog::{Catalog, Edit, EntryKey, IndexState, Table, TableId, name_lock_key};
+use crate::catalog::{Catalog, Edit, EntryKey, IndexState, Table, name_lock_key};
 use crate::executor::sql_error;
 
-/// How long a change waits for the transactions that have written the table. Those that are still
-/// open afterwards cannot commit.
-const OPEN_WRITER_WAIT: Duration = Duration::from_secs(5);
-const OPEN_WRITER_POLL: Duration = Duration::from_millis(5);
 const PARALLEL_FENCES: usize = 32;
-
-/// Which tables this node's open transactions have written.
-#[derive(Default)]
-pub struct OpenWriters(Mutex<HashMap<TableId, Weak<()>>>);
-
-/// Held by a transaction for each table that it has written.
-pub type WriterToken = Arc<()>;
-
-impl OpenWriters {
-    pub fn join(&self, table: TableId) -> WriterToken {
-        let mut tables = self.0.lock();
-        let shared = tables.entry(table).or_default();
-        shared.upgrade().unwrap_or_else(|| {
-            let token = WriterToken::default();
-            *shared = Arc::downgrade(&token);
-            token
-        })
-    }
-
-    fn any(&self, tables: &[Arc<Table>]) -> bool {
-        let mut open = self.0.lock();
-        open.retain(|_, token| token.strong_count() > 0);
-        tables.iter().any(|table| open.contains_key(&table.id))
-    }
-}
 
 /// The right to change the tables of some names.
 pub(super) struct Claim<'a> {
@@ -103,10 +71,7 @@ pub(super) async fn retire(node: &SqlNode, tables: &[Arc<Table>]) -> Result<()> 
         edit.put_table(Table { retiring: true, ..Table::clone(table) })?;
     }
     edit.commit().await?;
-    let deadline = Instant::now() + OPEN_WRITER_WAIT;
-    while node.open_writers().any(tables) && Instant::now() < deadline {
-        sleep(OPEN_WRITER_POLL).await;
-    }
+    wait_for_writers(node, tables).await;
     let fences: Vec<_> =
         tables.iter().map(|table| node.kv().fence(table.id.0, table.version + 1)).collect();
     stream::iter(fences).buffer_unordered(PARALLEL_FENCES).try_collect().await.map_err(sql_error)

@@ -124,8 +124,8 @@ impl Draft {
         names::validate(Named::Table, &self.table.name)?;
         if self.table.columns.is_empty() {
             return Err(SqlError::new(
-                ErrorCode::TableMustHaveColumns,
-                "A table must have at least 1 column",
+                ErrorCode::NoVisibleColumn,
+                "A table must have at least one visible column.",
             ));
         }
         let mut seen = HashSet::default();

@@ -19,15 +19,17 @@ mod rewrite;
 mod scan;
 pub mod syntax;
 mod view;
+mod writers;
 
 use std::time::Duration;
 
 use copra_compute::{Collation, ErrorCode, Result, SqlError};
 
 pub use self::backfill::find_fault;
-pub use self::change::{OpenWriters, WriterToken, recover_abandoned};
+pub use self::change::recover_abandoned;
 pub use self::names::{charset_named, collation_named};
 use self::syntax::Ddl;
+pub use self::writers::{OpenWriters, WriterToken, join_writers};
 use crate::SqlNode;
 use crate::catalog::{Catalog, INFORMATION_SCHEMA};
 use crate::parser::ast::{Insert, TableName};
@@ -41,6 +43,8 @@ pub struct DdlContext<'a> {
     pub session: &'a (dyn Context + Sync),
     /// Binds the expressions that a table stores, which must mean the same in every session.
     pub isolated: &'a (dyn Context + Sync),
+    /// Binds a view's query, which may not read variables.
+    pub view: &'a (dyn Context + Sync),
     pub server_collation: Collation,
     /// How long to wait for another change to the same table.
     pub lock_wait: Duration,

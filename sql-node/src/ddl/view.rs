@@ -36,7 +36,7 @@ pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Resu
 }
 
 fn column_names(context: DdlContext, create: &CreateView) -> Result<Vec<String>> {
-    let selected = planner::describe_query(&parser::parse_query(&create.query)?, context.session)?;
+    let selected = planner::describe_query(&parser::parse_query(&create.query)?, context.view)?;
     let mut columns = create.columns.clone();
     if columns.is_empty() {
         let name = |(number, name): (usize, String)| match names::validate(Named::Column, &name) {

@@ -44,10 +44,11 @@ impl Activity {
         changes.last = now;
     }
 
-    /// A guess at the size of a table that is known to be large and has not been analysed yet.
-    pub(super) fn guess(&self, table: TableId) -> Option<Statistics> {
+    /// A guess at the size of a table that seems to have been loaded since it was last analysed.
+    pub(super) fn guess(&self, table: TableId, known_rows: u64) -> Option<Statistics> {
         let rows = self.0.lock().get(&table)?.rows;
-        (rows >= MIN_CHANGED_ROWS).then(|| Statistics { rows, columns: Vec::new() })
+        (rows >= MIN_CHANGED_ROWS && known_rows < MIN_CHANGED_ROWS)
+            .then(|| Statistics { rows, columns: Vec::new() })
     }
 
     /// The tables that are due. A small one counts when it has no statistics and its database holds a

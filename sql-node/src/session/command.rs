@@ -6,10 +6,11 @@ use crate::ddl::syntax::{self, Ddl};
 use crate::parser::ast::{Expr, Literal, TableName, Variable, VariableScope};
 use crate::parser::{Cursor, Statement};
 
+use super::interrupt::Killed;
 use super::show::{self, Show};
 
 /// Statements that MySQL has and Copra does not, by their opening words.
-const MISSING: [&str; 21] = [
+const MISSING: [&str; 20] = [
     "GRANT",
     "REVOKE",
     "LOAD DATA",
@@ -18,7 +19,6 @@ const MISSING: [&str; 21] = [
     "LOCK TABLES",
     "LOCK TABLE",
     "LOCK INSTANCE",
-    "KILL",
     "XA",
     "HANDLER",
     "FLUSH",
@@ -45,6 +45,7 @@ pub enum Command {
     Prepare { name: String, text: Expr },
     Execute { name: String, variables: Vec<String> },
     Deallocate(String),
+    Kill { connection: Expr, what: Killed },
     Split { table: TableName, index: Option<String>, points: SplitPoints },
     Maintain { action: Maintenance, tables: Vec<TableName> },
 }
@@ -143,6 +144,10 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
         Command::Execute { name, variables }
     } else if cursor.eat("DEALLOCATE PREPARE") {
         Command::Deallocate(cursor.identifier()?.to_lowercase())
+    } else if cursor.eat("KILL QUERY") {
+        Command::Kill { connection: cursor.expr()?, what: Killed::Statement }
+    } else if cursor.eat("KILL CONNECTION") || cursor.eat("KILL") {
+        Command::Kill { connection: cursor.expr()?, what: Killed::Session }
     } else if cursor.eat("SPLIT TABLE") {
         split(cursor)?
     } else {

@@ -1,6 +1,7 @@
 //! The session as the planner sees it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use copra_compute::{
     Coercibility, DataType, ErrorCode, EvalContext, Expr, Result, SqlError, Value,
@@ -13,7 +14,7 @@ use super::transaction::OpenTransaction;
 use super::variables::{self, Access, Definition, Variables};
 use super::{SERVER_VERSION, Session, information_schema};
 use crate::SqlNode;
-use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table, TableId};
+use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table};
 use crate::parser::ast::{Variable, VariableScope};
 use crate::planner::{Context, Relation, Settings};
 
@@ -32,19 +33,26 @@ pub(super) struct StatementContext<'a> {
     pub lookups: Option<&'a Mutex<Lookups>>,
     /// `None` while a statement is being prepared.
     pub parameters: Option<&'a [Expr]>,
-    /// Refuses variables and functions of the session, for expressions that a table will store.
-    pub isolated: bool,
+    /// Set for text that the catalog will keep, and that other sessions will run.
+    pub stored_in: Option<Stored>,
     /// A view is being described for `information_schema.COLUMNS`.
     pub within_view: bool,
 }
 
-/// What planning looked up in the catalog.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stored {
+    Table,
+    View,
+}
+
+/// What planning asked of the session.
 #[derive(Default)]
 pub(super) struct Lookups {
     /// It named a view, or a table of `information_schema`.
     pub beyond_tables: bool,
-    /// With their versions.
-    pub tables: Vec<(TableId, u64)>,
+    pub tables: Vec<Arc<Table>>,
+    /// The sum of the statement's SLEEP calls, which it waits once before it starts.
+    pub sleep: Duration,
 }
 
 impl Session {
@@ -58,7 +66,7 @@ impl Session {
             transaction: self.transaction.as_ref(),
             lookups: None,
             parameters: None,
-            isolated: false,
+            stored_in: None,
             within_view: false,
         }
     }
@@ -81,8 +89,23 @@ impl StatementContext<'_> {
         }
     }
 
+    fn sleep(&self, seconds: &Expr) -> Result<Expr> {
+        self.require_session("SLEEP")?;
+        let done = Expr::typed_literal(Value::Int(0), DataType::bigint().not_null());
+        let Some(lookups) = self.lookups else { return Ok(done) };
+        if !seconds.is_constant() {
+            return Err(SqlError::unsupported("SLEEP for a time that is not constant"));
+        }
+        let seconds = seconds.clone().cast(DataType::double())?.eval_row(&[], self.eval)?.as_f64();
+        let duration = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds.min(u32::MAX.into())).ok());
+        let wrong = || SqlError::new(ErrorCode::WrongArguments, "Incorrect arguments to sleep.");
+        lookups.lock().sleep += duration.ok_or_else(wrong)?;
+        Ok(done)
+    }
+
     fn require_session(&self, what: &str) -> Result<()> {
-        if self.isolated {
+        if self.stored_in == Some(Stored::Table) {
             let message = format!("An expression in a table's definition cannot refer to {what}");
             return Err(SqlError::new(ErrorCode::DefaultValGeneratedVariables, message));
         }
@@ -98,7 +121,7 @@ impl Context for StatementContext<'_> {
     fn relation(&self, database: &str, name: &str) -> Result<Relation> {
         if let Some(mut lookups) = self.lookups.map(Mutex::lock) {
             match self.catalog.table(database, name) {
-                Some(table) => lookups.tables.push((table.id, table.version)),
+                Some(table) => lookups.tables.push(table),
                 None => lookups.beyond_tables = true,
             }
         }
@@ -120,9 +143,9 @@ impl Context for StatementContext<'_> {
     }
 
     fn statistics(&self, table: &Table) -> Option<Arc<Statistics>> {
-        self.catalog
-            .statistics(table.id)
-            .or_else(|| self.node.activity().guess(table.id).map(Arc::new))
+        let stored = self.catalog.statistics(table.id);
+        let known_rows = stored.as_ref().map_or(0, |statistics| statistics.rows);
+        self.node.activity().guess(table.id, known_rows).map(Arc::new).or(stored)
     }
 
     fn can_read(&self, index: &Index) -> bool {
@@ -135,6 +158,10 @@ impl Context for StatementContext<'_> {
 
     fn variable(&self, variable: &Variable) -> Result<Expr> {
         self.require_session("variables")?;
+        if self.stored_in == Some(Stored::View) {
+            let message = "View's SELECT contains a variable or parameter";
+            return Err(SqlError::new(ErrorCode::ViewSelectVariable, message));
+        }
         let (scope, name) = match variable {
             Variable::User(name) => return Ok(self.state.user_variable(name)),
             Variable::System { scope, name } => (*scope, name),
@@ -162,6 +189,7 @@ impl Context for StatementContext<'_> {
         let value: Value = match name {
             "database" | "schema" => state.database.as_deref().into(),
             "user" | "session_user" | "system_user" | "current_user" => ACCOUNT.into(),
+            "sleep" if args.len() == 1 => return self.sleep(&args[0]).map(Some),
             "current_role" => "NONE".into(),
             "version" => SERVER_VERSION.into(),
             "connection_id" => u64::from(state.connection_id).into(),

@@ -4,9 +4,9 @@ use copra_compute::{Expr, Result};
 use futures::future::BoxFuture;
 
 use super::command::Command;
-use super::context::StatementContext;
+use super::context::{StatementContext, Stored};
 use super::rowset::Rowset;
-use super::{Outcome, Session, Source, Summary, regions};
+use super::{Chunk, Outcome, Session, Source, Summary, regions};
 use crate::ddl::syntax::Ddl;
 use crate::ddl::{self, Applied, DdlContext};
 use crate::parser::Statement;
@@ -32,6 +32,11 @@ impl Session {
             Command::Set(settings) => self.set(settings, parameters).await.map(nothing),
             Command::Use(database) => self.use_database(database).await.map(nothing),
             Command::Do(exprs) => self.evaluate(exprs, parameters).await.map(|_| done(0)),
+            Command::Kill { connection, what } => {
+                let id = self.evaluate(std::slice::from_ref(connection), parameters).await?;
+                let id = id.first().and_then(|id| id.as_literal()?.as_u64());
+                self.node.connections().kill(id.unwrap_or(0), *what).map(nothing)
+            }
             Command::Ddl(ddl) => self.change_schema(ddl).await,
             Command::Show(show) => {
                 // SHOW WARNINGS must work when the error was that the cluster is down.
@@ -70,7 +75,9 @@ impl Session {
     }
 
     fn respond_with(&mut self, result: Rowset) -> Outcome {
-        self.respond(result.result_columns(), Source::Computed(result.rows), None)
+        let columns = result.result_columns();
+        let chunk = (!result.rows.is_empty()).then_some(Chunk::Rows(result.rows));
+        self.respond(columns, Source::Computed(chunk.into_iter().collect()), None)
     }
 
     async fn change_schema(&mut self, ddl: &Ddl) -> Result<Outcome> {
@@ -106,12 +113,14 @@ impl Session {
         self.eval.strict = self.eval.sql_mode.is_strict();
         let catalog = self.node.catalog().latest().await?;
         let session = self.context(&catalog);
-        let isolated = StatementContext { isolated: true, ..session };
+        let isolated = StatementContext { stored_in: Some(Stored::Table), ..session };
+        let view = StatementContext { stored_in: Some(Stored::View), ..session };
         let config = &self.state.config;
         let context = DdlContext {
             node: &self.node,
             session: &session,
             isolated: &isolated,
+            view: &view,
             server_collation: config.server_collation,
             lock_wait: config.table_lock_wait,
         };

@@ -1,25 +1,84 @@
-//! Stops a statement whose client has gone, or whose time is up.
+//! Stops a statement that was killed, whose client has gone, or whose time is up.
 
 use std::future::pending;
 
 use copra_compute::{ErrorCode, Result, SqlError};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
 
-/// Ends a session from outside. Its query or wait stops; a commit or a schema change finishes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Killed {
+    #[default]
+    Nothing,
+    Statement,
+    Session,
+}
+
+/// Reaches a session from outside. Its query or wait stops; a commit or a schema change finishes.
 #[derive(Clone, Default)]
-pub struct KillHandle(CancellationToken);
+pub struct KillHandle(watch::Sender<Killed>);
+
+/// The sessions of one node, by connection id.
+#[derive(Default)]
+pub(crate) struct Connections(Mutex<HashMap<u32, KillHandle>>);
+
+impl Connections {
+    pub(super) fn add(&self, id: u32, handle: KillHandle) {
+        self.0.lock().insert(id, handle);
+    }
+
+    /// A connection that changes its user has two sessions for a moment, so the id is not enough.
+    pub(super) fn remove(&self, id: u32, handle: &KillHandle) {
+        let mut sessions = self.0.lock();
+        if sessions.get(&id).is_some_and(|known| known.0.same_channel(&handle.0)) {
+            sessions.remove(&id);
+        }
+    }
+
+    pub(super) fn kill(&self, id: u64, what: Killed) -> Result<()> {
+        let handle = u32::try_from(id).ok().and_then(|id| self.0.lock().get(&id).cloned());
+        let unknown = || {
+            SqlError::new(
+                ErrorCode::NoSuchThread,
+                format!("Unknown thread id: {id} (on this SQL node)"),
+            )
+        };
+        handle.map(|handle| handle.raise(what)).ok_or_else(unknown)
+    }
+}
 
 impl KillHandle {
     pub fn kill(&self) {
-        self.0.cancel();
+        self.raise(Killed::Session);
     }
 
+    /// Returns once the session, and not just a statement, has been killed.
     pub async fn killed(&self) {
-        self.0.cancelled().await;
+        self.reaches(Killed::Session).await;
     }
 
-    /// Runs `work`, but drops it if the session is killed or the deadline passes.
+    fn raise(&self, what: Killed) {
+        self.0.send_modify(|state| *state = what.max(*state));
+    }
+
+    async fn reaches(&self, what: Killed) {
+        // This cannot fail, because `self` is a sender.
+        let _ = self.0.subscribe().wait_for(|state| *state >= what).await;
+    }
+
+    /// A statement that starts is not the one that was killed.
+    pub(super) fn rearm(&self) {
+        self.0.send_if_modified(|state| {
+            if *state == Killed::Statement {
+                *state = Killed::Nothing;
+            }
+            false
+        });
+    }
+
+    /// Runs `work`, but drops it if it is killed or the deadline passes.
     pub(super) async fn guard<T>(
         &self,
         deadline: Option<Instant>,
@@ -33,7 +92,7 @@ impl KillHandle {
             SqlError::new(ErrorCode::QueryTimeout, message)
         };
         // Work that is always ready would otherwise never be stopped.
-        if self.0.is_cancelled() {
+        if *self.0.borrow() != Killed::Nothing {
             return Err(interrupted());
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
@@ -48,7 +107,7 @@ impl KillHandle {
         tokio::select! {
             biased;
             result = work => result,
-            () = self.killed() => Err(interrupted()),
+            () = self.reaches(Killed::Statement) => Err(interrupted()),
             () = expiry => Err(timed_out()),
         }
     }

@@ -20,7 +20,9 @@ mod show;
 mod state;
 mod transaction;
 mod variables;
+mod write;
 
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -32,6 +34,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::analyze::{Activity, analyze_changed_tables};
 pub(crate) use self::command::{Command, parse_command};
+pub(crate) use self::interrupt::Connections;
 pub use self::interrupt::KillHandle;
 pub use self::outcome::{Outcome, Prepared, ResultColumn, Status, Summary};
 use self::prepared::PreparedStatements;
@@ -107,7 +110,7 @@ struct PendingResult {
 }
 
 enum Source {
-    Computed(Vec<Vec<Value>>),
+    Computed(VecDeque<Chunk>),
     Query(Rows),
 }
 
@@ -133,6 +136,7 @@ impl Session {
         if let Some(database) = &login.database {
             session.use_database(database).await?;
         }
+        session.node.connections().add(login.connection_id, session.kill_handle());
         Ok(session)
     }
 
@@ -184,14 +188,11 @@ impl Session {
     pub async fn fetch(&mut self) -> Result<Option<Chunk>> {
         let Some(result) = &mut self.result else { return Ok(None) };
         let chunk = match &mut result.source {
-            Source::Computed(rows) => {
-                Ok((!rows.is_empty()).then(|| Chunk::Rows(std::mem::take(rows))))
-            }
+            Source::Computed(chunks) => Ok(chunks.pop_front()),
             Source::Query(rows) => self.kill.guard(result.deadline, rows.next()).await,
         };
         match &chunk {
-            Ok(Some(Chunk::Batch(batch))) => result.fetched += batch.num_rows() as i64,
-            Ok(Some(Chunk::Rows(rows))) => result.fetched += rows.len() as i64,
+            Ok(Some(chunk)) => result.fetched += chunk_rows(chunk) as i64,
             Ok(None) | Err(_) => {
                 self.state.found_rows = result.fetched;
                 self.end_statement(-1, chunk.as_ref().err());
@@ -274,6 +275,7 @@ impl Session {
 
     fn begin_statement(&mut self) {
         let config = &self.state.config;
+        self.kill.rearm();
         self.result = None;
         self.eval = EvalContext {
             sql_mode: config.sql_mode,
@@ -320,6 +322,19 @@ impl Session {
     ) -> Outcome {
         self.result = Some(PendingResult { source, fetched: 0, deadline });
         Outcome::Rows(columns.into())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.node.connections().remove(self.state.connection_id, &self.kill);
+    }
+}
+
+fn chunk_rows(chunk: &Chunk) -> usize {
+    match chunk {
+        Chunk::Batch(batch) => batch.num_rows(),
+        Chunk::Rows(rows) => rows.len(),
     }
 }
 

@@ -1,14 +1,14 @@
-//! Plans and runs queries and the statements that change rows.
+//! Plans statements, and runs those that only read.
 //!
 //! A statement is planned against the node's cached catalog, and then takes its snapshot. The
 //! snapshot's timestamp says whether that catalog was current. It nearly always was; if not, the
 //! statement is planned again. So seeing other nodes' schema changes at once costs no extra call.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
-use copra_kv_client::{KvError, Snapshot};
+use copra_kv_client::Snapshot;
 use copra_proto::ids::Timestamp;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -16,12 +16,10 @@ use tokio::time::{Instant, sleep};
 
 use super::context::{Lookups, StatementContext};
 use super::rowset::Rowset;
-use super::transaction::{OpenTransaction, WrittenTable, schema_changed};
-use super::{Chunk, Outcome, ResultColumn, Session, Source, Summary};
-use crate::catalog::{Catalog, Table, TableId};
+use super::{Chunk, Outcome, ResultColumn, Session, Source, Summary, chunk_rows};
+use crate::catalog::Catalog;
 use crate::executor::{self, Access, Rows, Statistics, Written, sql_error};
 use crate::parser::{self, Statement, ast};
-use crate::planner::plan::{Operator, Plan};
 use crate::planner::{self, Planned};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(2);
@@ -49,7 +47,7 @@ enum Ran {
 }
 
 /// Why an attempt ended without a result.
-enum Stop {
+pub(super) enum Stop {
     Failed(SqlError),
     /// Nothing was changed or shown, so another attempt is safe. The error is for when time is up.
     Retry(SqlError),
@@ -67,22 +65,66 @@ impl Session {
         statement: &Statement,
         parameters: &[Expr],
     ) -> Result<Outcome> {
-        let limit = self
-            .state
-            .config
-            .max_execution_time
-            .filter(|_| matches!(statement, Statement::Query(_)));
+        let limit = match statement {
+            Statement::Query(query) => match query.max_execution_ms {
+                Some(ms @ 1..) => Some(Duration::from_millis(ms.min(u32::MAX.into()))),
+                _ => self.state.config.max_execution_time,
+            },
+            _ => None,
+        };
         let deadline = limit.map(|limit| Instant::now() + limit);
         match self.start(Subject::Statement(statement), parameters, deadline, None).await? {
-            (planned, Ran::Rows(rows)) => {
+            (planned, Ran::Rows(rows)) if planned.variables.is_empty() => {
                 Ok(self.respond(planned.columns, Source::Query(rows), deadline))
             }
+            (planned, Ran::Rows(rows)) => self.assign_variables(planned, rows, deadline).await,
             (_, Ran::Written(written)) => Ok(Outcome::Done(Summary {
                 affected_rows: if self.found_rows { written.found } else { written.affected },
                 last_insert_id: written.insert_id,
                 info: written.info,
             })),
         }
+    }
+
+    /// `SELECT @a := ...` and `SELECT ... INTO @a`, which take their values from the last row.
+    async fn assign_variables(
+        &mut self,
+        planned: Planned,
+        mut rows: Rows,
+        deadline: Option<Instant>,
+    ) -> Result<Outcome> {
+        let (mut chunks, mut count) = (VecDeque::new(), 0);
+        while let Some(chunk) = self.kill.guard(deadline, rows.next()).await? {
+            count += chunk_rows(&chunk);
+            if planned.into && count > 1 {
+                return Err(SqlError::new(
+                    ErrorCode::TooManyRows,
+                    "Result consisted of more than one row",
+                ));
+            }
+            chunks.push_back(chunk);
+        }
+        if let Some(chunk) = chunks.back() {
+            let row = row_of(chunk, chunk_rows(chunk) - 1, &planned.columns);
+            for (column, name) in &planned.variables {
+                self.state.set_user_variable(
+                    name,
+                    &row[*column],
+                    &planned.columns[*column].data_type,
+                    &self.eval,
+                )?;
+            }
+        }
+        if !planned.into {
+            return Ok(self.respond(planned.columns, Source::Computed(chunks), None));
+        }
+        if count == 0 {
+            self.eval.warn(
+                ErrorCode::FetchNoData,
+                "No data - zero rows fetched, selected, or processed",
+            );
+        }
+        Ok(Outcome::Done(Summary { affected_rows: count as u64, ..Summary::default() }))
     }
 
     /// The values of expressions, which may hold subqueries, as literals.
@@ -118,15 +160,7 @@ impl Session {
         };
         let mut all = Vec::new();
         while let Some(chunk) = self.kill.guard(None, rows.next()).await? {
-            match chunk {
-                Chunk::Rows(rows) => all.extend(rows),
-                Chunk::Batch(batch) => all.extend((0..batch.num_rows()).map(|row| {
-                    let cells = batch.columns().iter().zip(&columns);
-                    cells
-                        .map(|(array, column)| Value::from_array(array, row, &column.data_type))
-                        .collect()
-                })),
-            }
+            all.extend((0..chunk_rows(&chunk)).map(|row| row_of(&chunk, row, &columns)));
         }
         Ok((columns, all))
     }
@@ -198,14 +232,14 @@ impl Session {
         let Ready { planned, fresh, lookups } = self.plan_current(subject, parameters).await?;
         let plan = &planned.plan;
         let access = executor::access(plan);
-        if access == Access::Write {
-            self.require_writable()?;
-        }
         if !lookups.tables.is_empty() {
             self.begin_implicitly();
         }
         if let Some(transaction) = &mut self.transaction {
             transaction.note_lookups(&lookups)?;
+        }
+        if !lookups.sleep.is_zero() {
+            self.kill.guard(deadline, sleep(lookups.sleep).map(Ok)).await?;
         }
         let context = executor::Context {
             env: self.node.env().clone(),
@@ -218,11 +252,7 @@ impl Session {
         let ran = match (access, fresh) {
             (Access::Write, Some(fresh)) => Ran::Written(self.write(plan, context, fresh).await?),
             (Access::Lock, Some(fresh)) => {
-                let mut own = self.transaction.is_none().then(|| self.new_transaction());
-                let transaction =
-                    self.transaction.as_mut().or(own.as_mut()).expect("one was just made");
-                let locking = executor::locking_query(plan, context, fresh, &mut transaction.kv);
-                Ran::Rows(self.kill.guard(deadline, locking).await?)
+                Ran::Rows(self.read_locking(plan, &lookups.tables, context, fresh, deadline).await?)
             }
             (_, fresh) => {
                 let snapshot = match &mut self.transaction {
@@ -299,116 +329,14 @@ impl Session {
     fn snapshot_ts(&self) -> Option<Timestamp> {
         Some(self.transaction.as_ref()?.kv.current_snapshot()?.ts())
     }
-
-    async fn write(
-        &mut self,
-        plan: &Plan,
-        context: executor::Context,
-        fresh: Snapshot,
-    ) -> Result<Written, Stop> {
-        let targets = written_tables(plan);
-        // A transaction that has written the table goes on: the schema change is waiting for it.
-        let must_wait = |table: &&Arc<Table>| {
-            table.retiring
-                && !self.transaction.as_ref().is_some_and(|open| open.has_written(table.id))
-        };
-        if targets.iter().any(must_wait) {
-            return Err(Stop::Retry(sql_error(KvError::LockWaitTimeout)));
-        }
-        let written = match &mut self.transaction {
-            Some(open) => {
-                for table in &targets {
-                    if !open.has_written(table.id) {
-                        let _token = self.node.open_writers().join(table.id);
-                        open.written.push(WrittenTable {
-                            id: table.id,
-                            version: table.version,
-                            _token,
-                        });
-                    }
-                }
-                let before = open.kv.savepoint();
-                let write =
-                    executor::write(plan, context, fresh, &mut open.kv, self.node.ids(), false);
-                self.kill.guard(None, write).await.inspect_err(|_| open.kv.rollback_to(before))?
-            }
-            None => self.write_and_commit(plan, context, fresh, &targets).await?,
-        };
-        targets.iter().for_each(|table| self.node.activity().record(table, written.affected));
-        self.state.last_insert_id = written.generated_id.unwrap_or(self.state.last_insert_id);
-        Ok(written)
-    }
-
-    async fn write_and_commit(
-        &mut self,
-        plan: &Plan,
-        context: executor::Context,
-        fresh: Snapshot,
-        targets: &[&Arc<Table>],
-    ) -> Result<Written, Stop> {
-        let _tokens: Vec<_> =
-            targets.iter().map(|table| self.node.open_writers().join(table.id)).collect();
-        let mut transaction = self.new_transaction().kv;
-        let write = executor::write(plan, context, fresh, &mut transaction, self.node.ids(), true);
-        let written = match self.kill.guard(None, write).await {
-            Ok(written) => written,
-            Err(error) => {
-                // The client's next statement must not find the locks of this one.
-                transaction.rollback().await;
-                return Err(error.into());
-            }
-        };
-        match transaction.commit().await {
-            Ok(_) => Ok(written),
-            Err(KvError::AlreadyExists { key }) => Err(written.duplicate_error(&key).into()),
-            Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost)) => {
-                Err(Stop::Retry(sql_error(error)))
-            }
-            Err(error) => Err(sql_error(error).into()),
-        }
-    }
 }
 
-impl OpenTransaction {
-    pub(super) fn has_written(&self, table: TableId) -> bool {
-        self.written.iter().any(|written| written.id == table)
-    }
-
-    /// Whether a plain read of these tables needs neither a new snapshot nor a newer catalog.
-    fn knows(&self, lookups: &Lookups) -> bool {
-        self.kv.current_snapshot().is_some()
-            && !lookups.beyond_tables
-            && lookups.tables.iter().all(|(id, _)| self.known_tables.contains(id))
-    }
-
-    /// Fails if a table has changed since the transaction wrote it, as its commit would.
-    fn note_lookups(&mut self, lookups: &Lookups) -> Result<()> {
-        for &(id, version) in &lookups.tables {
-            if self.written.iter().any(|written| written.id == id && written.version != version) {
-                return Err(schema_changed());
-            }
-            if self.kv.current_snapshot().is_some() && !self.known_tables.contains(&id) {
-                self.known_tables.push(id);
-            }
+fn row_of(chunk: &Chunk, row: usize, columns: &[ResultColumn]) -> Vec<Value> {
+    match chunk {
+        Chunk::Rows(rows) => rows[row].clone(),
+        Chunk::Batch(batch) => {
+            let cells = batch.columns().iter().zip(columns);
+            cells.map(|(array, column)| Value::from_array(array, row, &column.data_type)).collect()
         }
-        Ok(())
     }
-
-    /// What a plain read sees. Under REPEATABLE READ that is the snapshot of the first.
-    fn read_snapshot(&mut self, fresh: Option<Snapshot>) -> Option<Snapshot> {
-        if self.kv.current_snapshot().is_none() && !self.read_committed {
-            self.kv.set_snapshot(fresh.clone());
-        }
-        self.kv.current_snapshot().cloned().or(fresh)
-    }
-}
-
-fn written_tables(plan: &Plan) -> Vec<&Arc<Table>> {
-    let targets = match &plan.operator {
-        Operator::Insert(insert) => return vec![&insert.target.table],
-        Operator::Update(update) => &update.targets[..],
-        Operator::Delete(delete) => &delete.targets[..],
-        _ => &[],
-    };
-    targets.iter().map(|target| &target.table.table).collect()
 }

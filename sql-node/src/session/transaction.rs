@@ -1,12 +1,16 @@
 //! A transaction that spans statements: its start, savepoints and end.
 
+use std::sync::Arc;
+
 use copra_compute::{ErrorCode, Result, SqlError};
-use copra_kv_client::{KvError, LockWait, Savepoint, Transaction};
+use copra_kv_client::{KvError, LockWait, Savepoint, Snapshot, Transaction};
 
 use super::Session;
 use super::command::TransactionCommand;
-use crate::catalog::{TableId, same_name};
-use crate::ddl::WriterToken;
+use super::context::Lookups;
+use crate::SqlNode;
+use crate::catalog::{Table, TableId, same_name};
+use crate::ddl::{WriterToken, join_writers};
 use crate::executor::sql_error;
 
 /// Choices that override the session's variables.
@@ -22,20 +26,76 @@ pub(super) struct OpenTransaction {
     pub read_committed: bool,
     pub read_only: bool,
     /// The tables whose definitions are known to be right for the transaction's snapshot.
-    pub known_tables: Vec<TableId>,
-    pub written: Vec<WrittenTable>,
+    known_tables: Vec<TableId>,
+    held: Vec<HeldTable>,
     savepoints: Vec<(String, Savepoint)>,
 }
 
-pub(super) struct WrittenTable {
-    pub id: TableId,
-    pub version: u64,
-    /// Makes a schema change on this node wait for the transaction.
-    pub _token: WriterToken,
+/// A table in which the transaction has written or locked rows.
+struct HeldTable {
+    table: Arc<Table>,
+    /// `None` while it has only locked rows.
+    changed_rows: Option<u64>,
+    /// Makes a schema change wait for the transaction.
+    _token: WriterToken,
+}
+
+impl OpenTransaction {
+    pub fn holds(&self, table: &Table) -> bool {
+        self.held.iter().any(|held| held.table.id == table.id)
+    }
+
+    pub async fn hold(&mut self, node: &SqlNode, table: &Arc<Table>) {
+        let _token = join_writers(node, table.id).await;
+        self.held.push(HeldTable { table: table.clone(), changed_rows: None, _token });
+    }
+
+    pub fn note_write(&mut self, table: &Table, rows: u64) {
+        if let Some(held) = self.held.iter_mut().find(|held| held.table.id == table.id) {
+            *held.changed_rows.get_or_insert(0) += rows;
+        }
+    }
+
+    pub fn has_written(&self, table: TableId) -> bool {
+        self.held.iter().any(|held| held.table.id == table && held.changed_rows.is_some())
+    }
+
+    /// Whether a plain read of these tables needs neither a new snapshot nor a newer catalog.
+    pub fn knows(&self, lookups: &Lookups) -> bool {
+        self.kv.current_snapshot().is_some()
+            && !lookups.beyond_tables
+            && lookups.tables.iter().all(|table| self.known_tables.contains(&table.id))
+    }
+
+    /// Fails if a held table has changed, since its writes cannot commit and its locks may guard nothing.
+    pub fn note_lookups(&mut self, lookups: &Lookups) -> Result<()> {
+        for table in &lookups.tables {
+            let is_older = |HeldTable { table: held, .. }: &HeldTable| {
+                let is_same = held.id == table.id
+                    || (held.name == table.name && held.database == table.database);
+                is_same && (held.id, held.version) != (table.id, table.version)
+            };
+            if self.held.iter().any(is_older) {
+                return Err(schema_changed());
+            }
+            if self.kv.current_snapshot().is_some() && !self.known_tables.contains(&table.id) {
+                self.known_tables.push(table.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// What a plain read sees. Under REPEATABLE READ that is the snapshot of the first.
+    pub fn read_snapshot(&mut self, fresh: Option<Snapshot>) -> Option<Snapshot> {
+        if self.kv.current_snapshot().is_none() && !self.read_committed {
+            self.kv.set_snapshot(fresh.clone());
+        }
+        self.kv.current_snapshot().cloned().or(fresh)
+    }
 }
 
 /// Clients retry a transaction on the deadlock number, and on no other.
-pub(super) fn schema_changed() -> SqlError {
+fn schema_changed() -> SqlError {
     let message =
         "A table that the transaction wrote was altered or dropped; try restarting transaction";
     SqlError::new(ErrorCode::LockDeadlock, message)
@@ -51,7 +111,7 @@ impl Session {
             read_committed: chosen.read_committed.unwrap_or(config.read_committed),
             read_only: chosen.read_only.unwrap_or(config.read_only),
             known_tables: Vec::new(),
-            written: Vec::new(),
+            held: Vec::new(),
             savepoints: Vec::new(),
         }
     }
@@ -66,10 +126,14 @@ impl Session {
     /// Commits the open transaction, if there is one. It is over whatever the outcome.
     pub(super) async fn commit(&mut self) -> Result<()> {
         let Some(transaction) = self.transaction.take() else { return Ok(()) };
-        transaction.kv.commit().await.map(drop).map_err(|error| match error {
+        transaction.kv.commit().await.map_err(|error| match error {
             KvError::SchemaChanged { .. } => schema_changed(),
             error => sql_error(error),
-        })
+        })?;
+        for held in &transaction.held {
+            self.node.activity().record(&held.table, held.changed_rows.unwrap_or(0));
+        }
+        Ok(())
     }
 
     pub(super) async fn control_transaction(&mut self, command: &TransactionCommand) -> Result<()> {
