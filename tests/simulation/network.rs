@@ -104,7 +104,15 @@ impl Link {
         if is_late {
             return Err(self.silence().await);
         }
-        let reply = reply.await.map_err(|_| RpcError::NoAnswer(self.to.clone()))?;
+        // A transport gives up on a peer that answers no pings, sooner or later.
+        let mut reply = pin!(reply);
+        let reply = loop {
+            match timeout(world.millis(500..4000), &mut reply).await {
+                Ok(Ok(reply)) => break reply,
+                Err(_) if !receiver.is_paused() => {}
+                _ => return Err(RpcError::NoAnswer(self.to.clone())),
+            }
+        };
         if self.loses_reply() {
             return Err(self.silence().await);
         }

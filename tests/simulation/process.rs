@@ -112,6 +112,10 @@ impl Process {
         *self.paused_until.lock() = Instant::now() + duration;
     }
 
+    pub fn is_paused(&self) -> bool {
+        Instant::now() < *self.paused_until.lock()
+    }
+
     pub fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         if self.is_dead() {
             return;
@@ -140,7 +144,11 @@ impl Process {
     }
 
     /// Takes a step, unless the process is dead, or dies just before it. It may die just after.
-    pub fn step(&self, kinds: &[CrashPoint], step: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    pub fn step(
+        &self,
+        kinds: &[CrashPoint],
+        step: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         let crash_point = self.crash_point.lock().take_if(|point| kinds.contains(point));
         if !self.is_dead() && (crash_point.is_none() || self.world.chance(0.5)) {
             step()?;
