@@ -43,6 +43,40 @@ fn concurrent_increments_all_count_however_the_row_is_found() {
 }
 
 #[test]
+fn a_statement_that_reads_what_it_overwrites_loses_no_update() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)");
+    client.run("INSERT INTO t VALUES (1, 0)");
+    let statements = [
+        "REPLACE INTO t SELECT id, n + 1 FROM t",
+        "INSERT INTO t SELECT id, n + 1 FROM t AS old ON DUPLICATE KEY UPDATE n = VALUES(n)",
+    ];
+    race(&cluster, |worker, client| {
+        (0..ROUNDS).for_each(|_| drop(client.run(statements[worker % 2])))
+    });
+    assert_eq!(client.value::<usize>("SELECT n FROM t"), WORKERS * ROUNDS);
+}
+
+#[test]
+fn a_locking_read_sees_what_the_last_holder_inserted() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("CREATE TABLE ledger (id INT AUTO_INCREMENT PRIMARY KEY, seen INT)");
+    client.run("INSERT INTO ledger (seen) VALUES (0)");
+    race(&cluster, |_, client| {
+        for _ in 0..ROUNDS {
+            client.run("BEGIN");
+            let seen: usize = client.value("SELECT COUNT(*) FROM ledger FOR UPDATE");
+            client.run(&format!("INSERT INTO ledger (seen) VALUES ({seen})"));
+            client.run("COMMIT");
+        }
+    });
+    let seen = client.column::<usize>("SELECT seen FROM ledger ORDER BY seen");
+    assert_eq!(seen, (0..=WORKERS * ROUNDS).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_limited_update_that_loses_its_row_takes_the_next() {
     let cluster = Cluster::serve();
     let mut client = cluster.connect();

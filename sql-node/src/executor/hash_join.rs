@@ -90,6 +90,12 @@ impl HashJoin {
         }
     }
 
+    /// Forbids spilling, so that the output keeps the order of the probe side.
+    pub fn keeping_order(mut self) -> Self {
+        self.pending.iter_mut().for_each(|sides| sides.depth = MOST_SPILL_DEPTH);
+        self
+    }
+
     /// Reads the build side. Returns nothing if the pair has no output or has been spilled.
     async fn build(&mut self, mut sides: Sides) -> Result<Option<Probing>> {
         let can_spill = sides.depth < MOST_SPILL_DEPTH

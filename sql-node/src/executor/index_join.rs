@@ -1,4 +1,5 @@
 //! IndexJoin: for each batch of the left side, reads only the right rows that could match it.
+//! The output keeps the order of the left side.
 
 use std::sync::Arc;
 
@@ -70,7 +71,8 @@ impl IndexJoin {
         let joined = Arc::new(JoinedKeys { values, types: batch::types_of(&self.lookup) });
         let right = Scope { joined: Some(joined), ..self.scope.clone() }.build(&self.right)?;
         let left = Batches::node(vec![left]);
-        let mut round = Node::new(HashJoin::new(self.joiner.clone(), left, right, &self.scope));
+        let mut round =
+            Node::new(HashJoin::new(self.joiner.clone(), left, right, &self.scope).keeping_order());
         round.open()?;
         Ok(round)
     }

@@ -5,6 +5,10 @@
 //! has, the plan runs again at a newer snapshot. The locks are kept meanwhile, so those rows cannot
 //! change again, and a statement that waited behind another simply goes next. Running the whole
 //! plan again, instead of rechecking one row, is also right for joins and for LIMIT.
+//!
+//! A row's lock often guards other rows: its holder reads `MAX(n) FOR UPDATE` and inserts the next.
+//! The locked row then looks unchanged to whoever waited. So a locking query, or a write with a join
+//! or a subquery, is also run again until a run finds only rows that were locked before it began.
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
@@ -18,8 +22,12 @@ use tokio::time::Instant;
 
 use super::node::{Executor, Node};
 use super::scope::Scope;
-use super::{Context, codec, sql_error};
+use super::{Context, Statistics, codec, sql_error};
 use crate::planner::plan::{self, LockedTable, Plan};
+
+/// Nothing locks the gaps between rows, so under steady inserts every run finds new ones. After
+/// this many runs it is enough that none of the rows has changed.
+const MOST_CONFIRMING_RUNS: usize = 4;
 
 /// The keys that a run of a plan has asked to have locked.
 #[derive(Default)]
@@ -92,34 +100,61 @@ pub(super) async fn read_locked(
     transaction: &mut Transaction,
 ) -> Result<LockedRead> {
     let patience = LockWait::For(context.lock_wait);
-    let mut first_retry = None;
+    let mut confirmations_left = match targets.is_empty() || has_join(plan) {
+        true => MOST_CONFIRMING_RUNS,
+        false => 0,
+    };
+    let mut held: [Vec<Bytes>; 2] = Default::default();
+    let mut retries = Retries::default();
     loop {
-        // Only the last attempt's warnings count.
+        // Only the last attempt's warnings and counters count.
+        context.statistics.iter().for_each(Statistics::clear);
         let attempt = Context { eval: context.eval.detached(), ..context.clone() };
         let writes = transaction.has_writes().then(|| transaction.writes());
         let scope = Scope::new(attempt, snapshot.clone(), writes);
         let batches = read_all(&scope, plan, targets, patience).await?;
         let warnings = scope.eval().take_warnings();
         let WantedLocks { waiting, not_waiting } = &scope.statement.wanted_locks;
-        let wanted = [(not_waiting, LockWait::NoWait), (waiting, patience)]
-            .map(|(keys, wait)| (std::mem::take(&mut *keys.lock()), wait));
+        let wanted = [not_waiting, waiting].map(|keys| std::mem::take(&mut *keys.lock()));
         // The transaction would copy its writes if the scope still shared them.
         drop(scope);
 
         let mut newest_commit = Timestamp::ZERO;
-        for (keys, wait) in wanted {
-            let rows = transaction.lock(&keys, wait).await.map_err(sql_error)?;
+        for (keys, wait) in wanted.iter().zip([LockWait::NoWait, patience]) {
+            let rows = transaction.lock(keys, wait).await.map_err(sql_error)?;
             newest_commit = rows.iter().map(|row| row.commit_ts).fold(newest_commit, Ord::max);
         }
         if newest_commit <= snapshot.ts() {
-            context.eval.add_warnings(warnings);
-            return Ok(LockedRead { batches, newest_commit });
+            if confirmations_left == 0 || wanted == held {
+                context.eval.add_warnings(warnings);
+                return Ok(LockedRead { batches, newest_commit });
+            }
+            confirmations_left -= 1;
+            snapshot = context.kv.snapshot().await.map_err(sql_error)?;
+        } else {
+            snapshot = retries.next_snapshot(context).await?;
         }
-        // Each attempt may find new rows, which others may change before they are locked.
-        if first_retry.get_or_insert_with(Instant::now).elapsed() > context.lock_wait {
+        held = wanted;
+    }
+}
+
+pub(super) fn has_join(plan: &Plan) -> bool {
+    plan.inputs.len() > 1 || plan.inputs.iter().any(has_join)
+}
+
+/// Bounds the reruns of a statement. Each may find new rows, which others may change before they
+/// are locked.
+#[derive(Default)]
+pub(super) struct Retries {
+    first: Option<Instant>,
+}
+
+impl Retries {
+    pub async fn next_snapshot(&mut self, context: &Context) -> Result<Snapshot> {
+        if self.first.get_or_insert_with(Instant::now).elapsed() > context.lock_wait {
             return Err(sql_error(KvError::LockWaitTimeout));
         }
-        snapshot = context.kv.snapshot().await.map_err(sql_error)?;
+        context.kv.snapshot().await.map_err(sql_error)
     }
 }
 

@@ -33,6 +33,10 @@ struct Totals {
 }
 
 impl Statistics {
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub(super) fn record(&self, plan_id: usize, run: Counters) {
         let mut operators = self.0.lock();
         let Totals { runs, counters } = operators.entry(plan_id).or_default();

@@ -12,7 +12,7 @@ use super::conflict::Resolver;
 use super::new_rows::RowMaker;
 use super::table::{Change, Changes, TableWriter};
 use super::{CHUNK_ROWS, Writing, Written};
-use crate::executor::locking::read_locked;
+use crate::executor::locking::{Retries, read_locked};
 use crate::executor::pool;
 use crate::planner::plan::{Insert, InsertRows, OnConflict, Plan};
 
@@ -95,7 +95,32 @@ pub(super) fn chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(CHUNK_ROWS).map(move |start| start..rows.min(start + CHUNK_ROWS))
 }
 
+/// The input is read without locks. If the statement then overwrites a row that has changed since,
+/// it could lose that change, so it is undone and runs again with its locks kept.
 pub(super) async fn run(
+    insert: &Insert,
+    input: Option<&Plan>,
+    writing: &mut Writing<'_>,
+) -> Result<Written> {
+    if input.is_none() || matches!(insert.on_conflict, OnConflict::Fail) {
+        return run_once(insert, input, writing).await;
+    }
+    let (context, savepoint) = (writing.context, writing.transaction.savepoint());
+    let earlier_warnings = context.eval.take_warnings();
+    let mut retries = Retries::default();
+    loop {
+        context.eval.add_warnings(earlier_warnings.clone());
+        let written = run_once(insert, input, writing).await?;
+        if writing.newest_commit <= writing.fresh.ts() {
+            return Ok(written);
+        }
+        writing.transaction.rollback_to(savepoint);
+        context.eval.take_warnings();
+        writing.fresh = retries.next_snapshot(context).await?;
+    }
+}
+
+async fn run_once(
     insert: &Insert,
     input: Option<&Plan>,
     writing: &mut Writing<'_>,

@@ -60,12 +60,18 @@ struct Writing<'a> {
     transaction: &'a mut Transaction,
     ids: &'a IdAllocator,
     autocommit: bool,
+    /// The latest commit among the keys that [`Self::lock`] has been given.
+    newest_commit: Timestamp,
 }
 
 impl Writing<'_> {
     /// Locks `keys` and returns their newest state. Keys that are locked already cost no trip.
     async fn lock(&mut self, keys: &[Bytes]) -> Result<Vec<LockedRow>> {
-        self.transaction.lock(keys, LockWait::For(self.context.lock_wait)).await.map_err(sql_error)
+        let wait = LockWait::For(self.context.lock_wait);
+        let rows = self.transaction.lock(keys, wait).await.map_err(sql_error)?;
+        self.newest_commit =
+            rows.iter().map(|row| row.commit_ts).fold(self.newest_commit, Ord::max);
+        Ok(rows)
     }
 
     /// Whether the transaction's later plain reads would not see a version with this timestamp.
@@ -86,7 +92,14 @@ pub async fn write(
     autocommit: bool,
 ) -> Result<Written> {
     let started = context.statistics.as_ref().map(|statistics| (statistics, Instant::now()));
-    let mut writing = Writing { context: &context, fresh, transaction, ids, autocommit };
+    let mut writing = Writing {
+        context: &context,
+        fresh,
+        transaction,
+        ids,
+        autocommit,
+        newest_commit: Timestamp::ZERO,
+    };
     let written = match &plan.operator {
         Operator::Insert(insert) => insert::run(insert, plan.inputs.first(), &mut writing).await?,
         Operator::Update(update) => update::update(update, &plan.inputs[0], &mut writing).await?,

@@ -17,7 +17,7 @@ use super::columns::Assignments;
 use super::insert::chunks;
 use super::table::{Change, Changes, TableWriter};
 use super::{Writing, Written};
-use crate::executor::locking::read_locked;
+use crate::executor::locking::{has_join, read_locked};
 use crate::executor::pool::Jobs;
 use crate::executor::{codec, short};
 use crate::planner::plan::{Delete, LockedTable, Plan, Target, Update};
@@ -121,9 +121,8 @@ async fn run(
     let path = short::Path::of(input).filter(|_| writing.context.statistics.is_none());
     if let (Some(path), [target]) = (path, targets) {
         let locked = writing.lock(path.keys()).await?;
-        let newest_commit = locked.iter().map(|row| row.commit_ts).fold(Timestamp::ZERO, Ord::max);
         let rows = path.finish(locked.into_iter().map(|row| row.value), &writing.context.eval)?;
-        let rewriter = Rewriter::new(target, ignore, newest_commit, writing)?;
+        let rewriter = Rewriter::new(target, ignore, writing.newest_commit, writing)?;
         let matched = rows.len() as u64;
         let changed = rewriter.apply(rewriter.rewrite(rows, 0)?, writing).await?;
         return Ok(Counts { matched, changed });
@@ -184,10 +183,6 @@ fn locked_table(target: &Target) -> LockedTable {
     let table = target.table.table.clone();
     let key = table.primary_key.parts.iter().map(|part| target.columns[part.column]).collect();
     LockedTable { table, key }
-}
-
-fn has_join(plan: &Plan) -> bool {
-    plan.inputs.len() > 1 || plan.inputs.iter().any(has_join)
 }
 
 fn keys_of(rows: &RecordBatch, table: &LockedTable) -> Vec<Option<Bytes>> {
