@@ -172,7 +172,18 @@ impl Cursor<'_> {
                 Ok(operator("get_format", [kind, self.expr()?]))
             }
             _ if self.at_symbol(b')') => Ok(plain_call(name, Vec::new())),
-            _ => Ok(plain_call(name, self.comma_separated(Self::expr)?)),
+            _ => {
+                let args = self.comma_separated(Self::expr)?;
+                match name {
+                    "json_value" if !self.at_symbol(b')') => {
+                        Err(SqlError::unsupported("JSON_VALUE with RETURNING or ON"))
+                    }
+                    "weight_string" if self.peek_is("AS") => {
+                        Err(SqlError::unsupported("WEIGHT_STRING with AS"))
+                    }
+                    _ => Ok(plain_call(name, args)),
+                }
+            }
         }
     }
 

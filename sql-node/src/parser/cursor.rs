@@ -4,7 +4,7 @@ use copra_compute::{ErrorCode, Result, SqlError};
 
 use super::ast::{TableName, Variable, VariableScope};
 use super::keywords::Upper;
-use super::lexer::{Kind, Lexer, Token};
+use super::lexer::{Kind, Lexer, STORED_CONCAT, Token};
 use super::{MAX_DEPTH, Options};
 
 /// How much of the remaining text a syntax error quotes.
@@ -77,6 +77,9 @@ impl<'a> Cursor<'a> {
                         }
                         Err(raw) => text += &format!(" x'{}'", hex::encode(raw.as_bytes())),
                     }
+                }
+                Kind::Symbol if source == b"||" && lexer.options.pipes_as_concat => {
+                    text += STORED_CONCAT
                 }
                 _ => text += &String::from_utf8_lossy(source),
             }

@@ -3,7 +3,7 @@
 use copra_compute::{ErrorCode, Result, SqlError};
 
 use super::ast::{ColumnName, Comparison, Expr, Literal, QueryBody, TableName, Variable};
-use super::lexer::Kind;
+use super::lexer::{Kind, STORED_CONCAT};
 use super::{Cursor, MAX_PARAMETERS};
 
 /// How tightly an operator binds, loosest first.
@@ -84,6 +84,7 @@ impl Cursor<'_> {
             "||" if self.lexer.options.pipes_as_concat => {
                 (Level::Concat, Infix::Binary("concat", Level::Unary))
             }
+            STORED_CONCAT => (Level::Concat, Infix::Binary("concat", Level::Unary)),
             "OR" | "||" => (Level::Or, Infix::Or),
             "XOR" => (Level::Xor, Infix::Binary("xor", Level::And)),
             "AND" | "&&" => (Level::And, Infix::And),

@@ -9,6 +9,8 @@ use super::keywords::is_reserved;
 
 /// `/*!NNNNN ... */` runs when its number is at most this.
 const SERVER_VERSION: u32 = 80402;
+/// How stored text spells the `||` of PIPES_AS_CONCAT, so that it concatenates in every mode.
+pub(super) const STORED_CONCAT: &str = "||/*CONCAT*/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -257,6 +259,7 @@ impl<'a> Lexer<'a> {
 
     fn symbol(&mut self) -> Kind {
         self.offset += match &self.text[self.offset..] {
+            rest @ [b'|', ..] if rest.starts_with(STORED_CONCAT.as_bytes()) => STORED_CONCAT.len(),
             [b'<', b'=', b'>', ..] | [b'-', b'>', b'>', ..] => 3,
             [b'<', b'=' | b'>' | b'<', ..]
             | [b'>', b'=' | b'>', ..]

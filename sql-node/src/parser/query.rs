@@ -303,6 +303,8 @@ impl Cursor<'_> {
     fn locks(&mut self) -> Result<Vec<Lock>> {
         let mut locks = Vec::new();
         loop {
+            // Each clause becomes an operator of the plan.
+            self.grow(locks.len().min(1))?;
             if self.eat("LOCK IN SHARE MODE") {
                 locks.push(Lock { exclusive: false, of: Vec::new(), wait: LockWait::Wait });
                 continue;

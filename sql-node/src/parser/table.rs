@@ -8,7 +8,7 @@ use super::{Cursor, MAX_JOINED_TABLES, QUERY_DEPTH};
 /// What a parenthesis in FROM turns out to hold.
 enum Parenthesized {
     /// A query still waiting for its alias.
-    Query(Query),
+    Query(Box<Query>),
     Tables(TableRef),
 }
 
@@ -135,7 +135,7 @@ impl Cursor<'_> {
         }
         if self.at_symbol(b'(') {
             return match self.parenthesized_tables()? {
-                Parenthesized::Query(query) => self.derived(query, false),
+                Parenthesized::Query(query) => self.derived(*query, false),
                 Parenthesized::Tables(tables) => Ok(tables),
             };
         }
@@ -149,7 +149,7 @@ impl Cursor<'_> {
     fn parenthesized_tables(&mut self) -> Result<Parenthesized> {
         self.parenthesized(|cursor| {
             if cursor.at_query() {
-                return Ok(Parenthesized::Query(cursor.query()?));
+                return Ok(Parenthesized::Query(Box::new(cursor.query()?)));
             }
             cursor.nested(QUERY_DEPTH, |cursor| {
                 let first = match cursor
@@ -158,11 +158,10 @@ impl Cursor<'_> {
                     .transpose()?
                 {
                     Some(Parenthesized::Query(query)) if !cursor.at_alias() => {
-                        return Ok(Parenthesized::Query(
-                            cursor.query_from(None, QueryBody::Nested(Box::new(query)))?,
-                        ));
+                        let whole = cursor.query_from(None, QueryBody::Nested(query))?;
+                        return Ok(Parenthesized::Query(Box::new(whole)));
                     }
-                    Some(Parenthesized::Query(query)) => cursor.derived(query, false)?,
+                    Some(Parenthesized::Query(query)) => cursor.derived(*query, false)?,
                     Some(Parenthesized::Tables(tables)) => tables,
                     None => cursor.table_factor()?,
                 };

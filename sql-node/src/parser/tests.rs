@@ -127,7 +127,7 @@ fn a_late_expression_keeps_the_earlier_rows() {
 #[test]
 fn stored_text_does_not_depend_on_the_mode() {
     let options = Options { ansi_quotes: true, no_backslash_escapes: true, pipes_as_concat: true };
-    let mut cursor = Cursor::new(br#""a" /* note */ = 'x\' -- end"#, options);
+    let mut cursor = Cursor::new(br#""a" /* note */ = 'x\' || b -- end"#, options);
     let start = cursor.position();
     let expr = cursor.expr().unwrap();
     assert_eq!(parse_expr(&cursor.portable_text_since(start)).unwrap(), expr);
@@ -201,6 +201,7 @@ fn tall_trees_are_refused() {
             format!("SELECT * FROM t{}", " JOIN t".repeat(many)),
             format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(many)),
             "SELECT (".repeat(many),
+            format!("SELECT 1 FROM t{}", " FOR UPDATE".repeat(many)),
         ] {
             assert_eq!(error_of(&sql), 1473, "{sql:.40}");
         }

@@ -200,8 +200,13 @@ impl Node {
         Self { op, inputs: vec![self] }
     }
 
-    pub fn filter(self, conditions: Vec<Expr>) -> Self {
-        if conditions.is_empty() { self } else { self.then(Op::Filter(conditions)) }
+    pub fn filter(mut self, conditions: Vec<Expr>) -> Self {
+        match &mut self.op {
+            Op::Filter(earlier) => earlier.extend(conditions),
+            _ if conditions.is_empty() => {}
+            _ => return self.then(Op::Filter(conditions)),
+        }
+        self
     }
 
     pub fn join(self, right: Node, join: Join) -> Self {

@@ -7,7 +7,7 @@ use copra_compute::operators::{AggregateCall, AggregateFunction, SortKey};
 use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, SqlMode, Value};
 
 use super::select::Outputs;
-use super::{Binder, Clause};
+use super::{Binder, Clause, check_length};
 use crate::parser::ast;
 use crate::planner::logical::{ColumnId, ColumnSet, Node, Op, columns_of, uses_any};
 use crate::planner::properties::add_dependent_columns;
@@ -115,6 +115,7 @@ impl Binder<'_> {
         {
             return Err(invalid_group_function());
         }
+        check_length(block.aggregates.len())?;
         let ty = bound.result_type();
         let id = *block.aggregate_ids.entry(bound.clone()).or_insert_with(|| {
             let id = self.columns.add(ty.clone());
@@ -151,6 +152,7 @@ impl Binder<'_> {
             let ty = DataType::boolean().not_null();
             let id = self.columns.add(ty.clone());
             self.block().groupings.push((id, arg));
+            check_length(self.block().groupings.len())?;
             bits = Expr::call(
                 "plus",
                 vec![Expr::call("mul", vec![bits, Expr::literal(2_i64)])?, Expr::column(id, ty)],
@@ -160,6 +162,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn group_by(&mut self, group_by: &[ast::Expr]) -> Result<()> {
+        check_length(group_by.len())?;
         self.block().clause = Clause::GroupBy;
         for expr in group_by {
             let key = self.ordinal(expr)?.map_or_else(|| self.expr(expr), Ok)?;

@@ -183,6 +183,7 @@ impl Binder<'_> {
             self.table_ref(&join.right, earlier)?
         };
         check_distinct_aliases(&scope, &right_scope)?;
+        [&left, &right].into_iter().try_for_each(super::check_depth)?;
         let (left_tables, left_visible) = (scope.tables.len(), scope.visible.len());
         let shared = shared_columns(&join.constraint, &scope, &right_scope)?;
         scope.append(right_scope);

@@ -46,8 +46,8 @@ const MAX_EXPANDED_COLUMNS: usize = 250_000;
 const MAX_EXPANDED_BLOCKS: usize = 25_000;
 /// The height of a logical plan. Each joined table and each subquery of a SELECT adds one.
 const MAX_PLAN_DEPTH: usize = 1000;
-/// The columns of a result.
-const MAX_RESULT_COLUMNS: usize = 4096;
+/// The items, the grouping keys, the sort keys or the aggregates of one SELECT.
+const MAX_LIST_LENGTH: usize = 4096;
 
 pub struct Binder<'a> {
     context: &'a dyn Context,
@@ -239,6 +239,16 @@ fn too_complex(what: &str, limit: usize) -> SqlError {
         ErrorCode::TooHighLevelOfNesting,
         format!("The statement has too many {what} (the limit is {limit})"),
     )
+}
+
+fn check_length(length: usize) -> Result<()> {
+    if length > MAX_LIST_LENGTH {
+        return Err(SqlError::new(
+            ErrorCode::TooManyFields,
+            format!("Too many columns (the limit is {MAX_LIST_LENGTH})"),
+        ));
+    }
+    Ok(())
 }
 
 /// Refuses a plan too tall for the recursion of the rules and the executors.

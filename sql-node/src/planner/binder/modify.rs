@@ -33,6 +33,7 @@ impl Binder<'_> {
                 let value = binder.assigned_value(value, &target.table.columns[slot.column])?;
                 target.assignments.push(Assignment { column: slot.column, value });
             }
+            check_moved_rows(&targets)?;
             Ok(targets)
         })?;
         Ok(Write {
@@ -193,6 +194,23 @@ impl Binder<'_> {
         }
         Ok(written)
     }
+}
+
+/// A row that moves to a new key under one alias could not be found again under another.
+fn check_moved_rows(targets: &[BoundTarget]) -> Result<()> {
+    for BoundTarget { table, first, assignments } in targets {
+        let is_key = |assignment: &Assignment| {
+            table.primary_key.parts.iter().any(|part| part.column == assignment.column)
+        };
+        let has_twin =
+            targets.iter().any(|other| other.first != *first && other.table.id == table.id);
+        if has_twin && assignments.iter().any(is_key) {
+            return Err(SqlError::unsupported(
+                "changing the primary key of a table that is updated under two names",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn values_of(targets: &[BoundTarget]) -> impl Iterator<Item = &Expr> {

@@ -61,6 +61,11 @@ impl ScopeTable {
         }
     }
 
+    /// A view or a virtual table.
+    pub fn is_view(&self) -> bool {
+        matches!(self.columns, TableColumns::Derived { database: Some(_), .. })
+    }
+
     pub fn is_called(&self, name: &TableName) -> bool {
         *self.alias == name.name
             && name.database.as_deref().is_none_or(|database| self.database() == Some(database))
@@ -202,8 +207,13 @@ impl Block {
         Ok(Some(found.clone()))
     }
 
-    fn resolve(&self, name: &ColumnName, from_subquery: bool) -> Result<Option<Expr>> {
-        if self.clause == Clause::Having && !self.in_aggregate {
+    fn resolve(
+        &self,
+        name: &ColumnName,
+        from_subquery: bool,
+        in_aggregate: bool,
+    ) -> Result<Option<Expr>> {
+        if self.clause == Clause::Having && !in_aggregate {
             return self.resolve_in_having(name);
         }
         if let Some(slot) = self.scope.find(name, self.clause)? {
@@ -248,8 +258,10 @@ impl Block {
 impl Binder<'_> {
     /// Looks a name up from the innermost block outwards.
     pub(super) fn column(&mut self, name: &ColumnName) -> Result<Expr> {
+        let mut in_aggregate = false;
         for (distance, block) in self.blocks.iter().rev().enumerate() {
-            if let Some(expr) = block.resolve(name, distance > 0)? {
+            in_aggregate |= block.in_aggregate;
+            if let Some(expr) = block.resolve(name, distance > 0, in_aggregate)? {
                 return Ok(expr);
             }
         }

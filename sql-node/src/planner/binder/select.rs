@@ -6,7 +6,7 @@ use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
 use super::query::Tail;
 use super::scope::{TableColumns, unknown_column};
-use super::{Binder, Clause, Field, Item, MAX_RESULT_COLUMNS, Relation};
+use super::{Binder, Clause, Field, Item, Relation, check_length};
 use crate::parser::ast::{self, Literal, LockWait, SelectItem};
 use crate::planner::logical::{Node, Op, terms, uses_any};
 use crate::planner::plan::{LockedTable, SelectLock};
@@ -101,20 +101,21 @@ impl Binder<'_> {
         for item in items {
             match item {
                 SelectItem::Wildcard(table) => self.wildcard(table.as_ref())?,
-                SelectItem::Expr { expr, name, aliased: _ } => {
+                SelectItem::Expr { expr, name, aliased } => {
                     let bound = self.item_expr(expr)?;
                     let block = self.block();
                     let slot = bound.as_column().filter(|_| matches!(expr, ast::Expr::Column(_)));
                     block.items.push(match slot.and_then(|id| block.scope.slot_of(id)) {
+                        // However it is spelled here, a view's column keeps its own spelling.
+                        Some(slot) if !aliased && block.scope.tables[slot.table].is_view() => {
+                            block.scope.item(slot, block.scope.name(slot).to_owned())
+                        }
                         Some(slot) => block.scope.item(slot, name.clone()),
                         None => Item::computed(bound, name.clone()),
                     });
                 }
             }
-            if self.block().items.len() > MAX_RESULT_COLUMNS {
-                let message = format!("Too many columns (the limit is {MAX_RESULT_COLUMNS})");
-                return Err(SqlError::new(ErrorCode::TooManyFields, message));
-            }
+            check_length(self.block().items.len())?;
         }
         Ok(())
     }
@@ -153,6 +154,7 @@ impl Binder<'_> {
 
     /// Unlike anywhere else, a bare name here means a select item before it means a column.
     pub(super) fn order_by(&mut self, order_by: &[ast::OrderItem]) -> Result<Vec<SortKey>> {
+        check_length(order_by.len())?;
         self.block().clause = Clause::OrderBy;
         let key = |item: &ast::OrderItem| {
             let named = match &item.expr {
@@ -236,11 +238,11 @@ impl Binder<'_> {
                             .collect();
                         lock.tables.push(LockedTable { table: table.clone(), key });
                     }
-                    TableColumns::Derived { database: Some(_), .. } => {
+                    TableColumns::Derived { .. } if table.is_view() => {
                         return Err(SqlError::unsupported("locking the rows of a view"));
                     }
                     // As in MySQL, a derived table is locked only by a clause of its own.
-                    TableColumns::Derived { database: None, .. } => {}
+                    TableColumns::Derived { .. } => {}
                 }
             }
             bound.extend((!lock.tables.is_empty()).then_some(lock));

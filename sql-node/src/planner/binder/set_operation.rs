@@ -144,6 +144,7 @@ fn without_duplicates(relation: Relation) -> Relation {
 
 fn common_types(operands: &[Relation]) -> Result<Vec<DataType>> {
     let width = operands[0].fields.len();
+    super::check_length(width)?;
     if operands.iter().any(|operand| operand.fields.len() != width) {
         return Err(different_widths());
     }

@@ -6,7 +6,7 @@ use copra_compute::operators::{
 };
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
-use super::{Binder, Block, Clause, too_complex};
+use super::{Binder, Block, Clause, check_length, too_complex};
 use crate::catalog::same_name;
 use crate::parser::ast::{self, WindowSpec};
 use crate::planner::logical::{ColumnSet, Node, Op, Window, uses_any};
@@ -81,6 +81,7 @@ impl Binder<'_> {
         };
         // An alias can smuggle one window function into another.
         let earlier = self.block().window_results();
+        check_length(earlier.len())?;
         let windows = &mut self.block().windows;
         if window.exprs().any(|expr| uses_any(expr, &earlier)) {
             return Err(misplaced());

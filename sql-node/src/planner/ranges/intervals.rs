@@ -126,8 +126,7 @@ impl<'a> Part<'a> {
         let narrowing: Vec<Allowed> =
             terms.iter().filter_map(|term| self.allowed(term, column)).collect();
         let exact = narrowing.len() == terms.len() && narrowing.iter().all(|term| term.exact);
-        let intervals =
-            narrowing.into_iter().map(|term| term.intervals).reduce(|a, b| intersect(&a, &b))?;
+        let intervals = intersect_all(narrowing.into_iter().map(|term| term.intervals).collect())?;
         Some(Allowed { intervals, exact })
     }
 
@@ -259,7 +258,17 @@ fn union(mut intervals: Vec<Interval>) -> Vec<Interval> {
     intervals
 }
 
-pub fn intersect(mut a: &[Interval], mut b: &[Interval]) -> Vec<Interval> {
+/// What all of `sets` have in common, or `None` if there are none. Taking them in halves keeps a
+/// long list from being copied once for each other condition.
+pub fn intersect_all(mut sets: Vec<Vec<Interval>>) -> Option<Vec<Interval>> {
+    if sets.len() <= 1 {
+        return sets.pop();
+    }
+    let second_half = sets.split_off(sets.len() / 2);
+    Some(intersect(&intersect_all(sets)?, &intersect_all(second_half)?))
+}
+
+fn intersect(mut a: &[Interval], mut b: &[Interval]) -> Vec<Interval> {
     let mut common = Vec::new();
     while let ([x, later_a @ ..], [y, later_b @ ..]) = (a, b) {
         let start = if x.start.bytes >= y.start.bytes { &x.start } else { &y.start };

@@ -15,7 +15,7 @@ use copra_compute::codec::key::prefix_end;
 use copra_compute::{DataType, EvalContext, Expr, Located, Value};
 
 pub(super) use self::intervals::Part;
-use self::intervals::{Edge, Interval, intersect};
+use self::intervals::{Edge, Interval, intersect_all};
 use super::logical::{Scan, terms};
 use super::plan::{KeyRange, Reader};
 use crate::catalog::Index;
@@ -101,7 +101,7 @@ impl Builder<'_> {
             let (used, each): (Vec<_>, Vec<_>) = allowed
                 .map(|(position, allowed)| ((position, allowed.exact), allowed.intervals))
                 .unzip();
-            let Some(intervals) = each.into_iter().reduce(|a, b| intersect(&a, &b)) else { break };
+            let Some(intervals) = intersect_all(each) else { break };
             if found.parts > 0
                 && intervals.len() > 1
                 && combinations.saturating_mul(intervals.len()) > MAX_COMBINED_RANGES
