@@ -6,7 +6,6 @@ mod cli;
 
 mod execution;
 mod faults;
-mod generated;
 mod generator;
 mod job;
 pub mod protocol;

@@ -10,7 +10,8 @@ from servers import FULL, HOST, ROOT, Server, run, start
 
 SUITE = ROOT.parent / "shared" / "conformance"
 CORPUS = SUITE / "sqllogictest"
-SAMPLE = ["select1", "random-aggregates-slt_good_0", "random-expr-slt_good_0"]
+# Of the files that load quickly.
+SAMPLE = ["select[123]", "random-*", "index-view-*"]
 SAMPLED_QUERIES = 300
 
 pytestmark = pytest.mark.skipif(not SUITE.is_dir(), reason=f"there is no {SUITE}")
@@ -40,7 +41,7 @@ def test_the_corpus(server: Server) -> None:
         passed, failed = check(server, sorted(CORPUS.glob("*.test.gz")), skip)
         assert failed * 1000 <= passed + failed
     else:
-        files = [CORPUS / f"{name}.test.gz" for name in SAMPLE]
+        files = [file for name in SAMPLE for file in CORPUS.glob(f"{name}.test.gz")]
         passed, failed = check(server, files, skip, f"--max-queries={SAMPLED_QUERIES}")
         assert failed == 0
     assert passed > 0

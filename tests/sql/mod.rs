@@ -9,7 +9,7 @@
 //! | `COPRA_SLT=text` | only files whose path contains `text` |
 //! | `COPRA_LAYOUTS=all` | every layout, where the default is a sample |
 //! | `COPRA_SLT_UPDATE=1` | `sql::plain` rewrites the expected results |
-//! | `COPRA_SLT_MYSQL=socket` | `sql::plain` runs on that MySQL server; see `skipif mysql` |
+//! | `COPRA_TEST_MYSQL=socket` | `sql::plain` runs on that MySQL server; see `skipif mysql` |
 
 pub mod layout;
 mod runner;

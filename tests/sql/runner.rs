@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use mysql::OptsBuilder;
 use sqllogictest::{
     DB, DBOutput, DefaultColumnType, ExpectedError, QueryExpect, Record, Runner, StatementExpect,
     default_column_validator, default_normalizer, default_validator,
 };
 
 use super::layout::{Arranger, Layout};
-use crate::support::{Client, Cluster};
+use crate::support::{Client, Cluster, REAL_MYSQL};
 
 const DATABASE: &str = "slt";
 const FAILURES_SHOWN_PER_FILE: usize = 8;
@@ -19,7 +18,7 @@ const REGIONS_PER_CLUSTER: usize = 150;
 pub struct Suite {
     files: Vec<PathBuf>,
     update: bool,
-    mysql_socket: Option<String>,
+    on_mysql: bool,
 }
 
 impl Suite {
@@ -29,13 +28,13 @@ impl Suite {
         files.retain(|file| file.to_string_lossy().contains(&wanted));
         assert!(!files.is_empty(), "no script's path contains {wanted:?}");
         let update = env::var_os("COPRA_SLT_UPDATE").is_some();
-        Suite { files, update, mysql_socket: env::var("COPRA_SLT_MYSQL").ok() }
+        Suite { files, update, on_mysql: env::var_os(REAL_MYSQL).is_some() }
     }
 
     /// Returns a report for each record that fails.
     pub fn run(&self, layout: Layout) -> Vec<String> {
         let is_plain = layout == Layout::PLAIN;
-        if !is_plain && (self.update || self.mysql_socket.is_some()) {
+        if !is_plain && (self.update || self.on_mysql) {
             return Vec::new();
         }
         let mut failures = Vec::new();
@@ -43,13 +42,13 @@ impl Suite {
         let mut regions_made = 0;
         for file in &self.files {
             let holds_plans = file.starts_with("tests/sql/plans");
-            if holds_plans && (!is_plain || self.mysql_socket.is_some()) {
+            if holds_plans && (!is_plain || self.on_mysql) {
                 continue;
             }
             // Shown if the harness itself fails, or a server dies.
             println!("{} under {layout:?}", file.display());
-            let reports = if let Some(socket) = &self.mysql_socket {
-                self.run_on_mysql(file, socket)
+            let reports = if self.on_mysql {
+                self.run_on_mysql(file)
             } else {
                 if regions_made > REGIONS_PER_CLUSTER {
                     (cluster, regions_made) = (None, 0);
@@ -69,11 +68,14 @@ impl Suite {
         failures
     }
 
-    fn run_on_mysql(&self, file: &Path, socket: &str) -> Vec<String> {
-        let options = OptsBuilder::new().socket(Some(socket));
-        Client::open(options.clone()).unwrap().run(&recreate_database());
-        let options = options.db_name(Some(DATABASE)).init(vec!["SET NAMES utf8mb4"]);
-        self.run_file(file, "mysql", &|| Client::open(options.clone()).unwrap(), None)
+    fn run_on_mysql(&self, file: &Path) -> Vec<String> {
+        Client::to_real_mysql().unwrap().run(&recreate_database());
+        let connect = || {
+            let mut client = Client::to_real_mysql().unwrap();
+            client.run(&format!("USE {DATABASE}"));
+            client
+        };
+        self.run_file(file, "mysql", &connect, None)
     }
 
     fn run_file(

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder, Value};
 
-use super::PATIENCE;
+use super::{PATIENCE, REAL_MYSQL};
 
 /// Methods without `try_` fail the test on an error, and name the statement.
 pub struct Client {
@@ -29,6 +29,12 @@ impl Client {
     /// Connects to database `test`.
     pub fn connect(addr: SocketAddr) -> mysql::Result<Client> {
         Client::open(Client::options(addr).db_name(Some("test")))
+    }
+
+    /// A connection to the MySQL server whose socket `COPRA_TEST_MYSQL` names, if it is set.
+    pub fn to_real_mysql() -> Option<Client> {
+        let options = OptsBuilder::new().socket(Some(std::env::var(REAL_MYSQL).ok()?));
+        Some(Client::open(options.init(vec!["SET NAMES utf8mb4"])).unwrap())
     }
 
     pub fn options(addr: SocketAddr) -> OptsBuilder {

@@ -138,10 +138,6 @@ impl Cluster {
         self.dir.path().join(node.name())
     }
 
-    pub fn pid(&self, node: Node) -> u32 {
-        self.with_process(node, Process::pid)
-    }
-
     /// `kill -9`. Does nothing to a node that is down.
     pub fn kill(&self, node: Node) {
         self.members[&node].process.lock().take();

@@ -10,6 +10,9 @@ pub use client::{Client, Reply, error_code};
 pub use cluster::{Cluster, Node, Topology};
 pub use process::{Port, Process, copra};
 
+/// Names the socket of a MySQL server that the SQL tests may create and drop databases on.
+pub const REAL_MYSQL: &str = "COPRA_TEST_MYSQL";
+
 /// How long anything may take before a test gives up. Generous, for a loaded debug build.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -166,3 +166,29 @@ impl<'a> Cells<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_ends_only_its_own_session() {
+        let request = async { panic!("a planted bug") };
+        let result = supervise(request, pending(), &KillHandle::default()).await;
+        assert!(matches!(result, Err(Failure::Fatal(error)) if error.code == ErrorCode::Internal));
+    }
+
+    #[tokio::test]
+    async fn a_request_whose_client_has_gone_is_interrupted_but_finishes() {
+        let (session, mut finished) = (KillHandle::default(), false);
+        let request = async {
+            session.killed().await;
+            finished = true;
+            Ok(())
+        };
+        let result = supervise(request, ready(()), &session).await;
+        assert!(finished && matches!(result, Err(Failure::Disconnected)));
+    }
+}

@@ -57,7 +57,8 @@ impl Generator {
     }
 
     fn total_order(&mut self, width: usize) -> String {
-        let keys: Vec<String> = (1..=width).map(|key| format!("{key}{}", self.pick(&["", " desc"]))).collect();
+        let keys: Vec<String> =
+            (1..=width).map(|key| format!("{key}{}", self.pick(&["", " desc"]))).collect();
         let limit = match self.below(3) {
             0 => format!(" limit {}", 1 + self.below(8)),
             1 => format!(" limit {}, {}", self.below(4), self.below(6)),
@@ -75,9 +76,12 @@ impl Generator {
         };
         let (items, grouping) = match self.one_in(3) {
             true => self.grouped_items(&scope, types),
-            false => (types.iter().map(|&ty| self.item(&scope, ty, depth)).collect(), String::new()),
+            false => {
+                (types.iter().map(|&ty| self.item(&scope, ty, depth)).collect(), String::new())
+            }
         };
-        let items: Vec<String> = items.iter().enumerate().map(|(i, item)| format!("{item} as c{i}")).collect();
+        let items: Vec<String> =
+            items.iter().enumerate().map(|(i, item)| format!("{item} as c{i}")).collect();
         let distinct = if self.one_in(6) { "distinct " } else { "" };
         format!("select {distinct}{} from {from}{filter}{grouping}", items.join(", "))
     }
@@ -112,7 +116,11 @@ impl Generator {
     }
 
     fn grouped_items(&mut self, scope: &Scope, types: &[Type]) -> (Vec<String>, String) {
-        let keys = if self.one_in(4) { Vec::new() } else { self.several(2, |generator| generator.pick(scope)) };
+        let keys = if self.one_in(4) {
+            Vec::new()
+        } else {
+            self.several(2, |generator| generator.pick(scope))
+        };
         let mut item = |ty: &Type| match keys.iter().find(|key| key.1 == *ty) {
             Some((key, _)) if !self.one_in(3) => key.clone(),
             _ => self.aggregate(scope, *ty, true),
@@ -120,10 +128,14 @@ impl Generator {
         let items = types.iter().map(&mut item).collect();
         let mut clauses = String::new();
         if !keys.is_empty() {
-            clauses = format!(" group by {}", keys.iter().map(|key| &*key.0).collect::<Vec<_>>().join(", "));
+            clauses = format!(
+                " group by {}",
+                keys.iter().map(|key| &*key.0).collect::<Vec<_>>().join(", ")
+            );
         }
         if self.one_in(4) {
-            clauses += &format!(" having {} > {}", self.aggregate(scope, Type::Int, true), self.below(3));
+            clauses +=
+                &format!(" having {} > {}", self.aggregate(scope, Type::Int, true), self.below(3));
         }
         (items, clauses)
     }
@@ -133,7 +145,9 @@ impl Generator {
         match (self.below(4), ty) {
             (0, Type::Int) => "count(*)".to_owned(),
             (1, Type::Int) => format!("count({distinct}{})", self.pick(scope).0),
-            (0 | 1, Type::Decimal | Type::Double) => format!("sum({distinct}{})", self.column(scope, ty)),
+            (0 | 1, Type::Decimal | Type::Double) => {
+                format!("sum({distinct}{})", self.column(scope, ty))
+            }
             _ => format!("{}({})", self.pick(&["min", "max"]), self.expression(scope, ty, 1)),
         }
     }
@@ -150,7 +164,10 @@ impl Generator {
                 1 => format!("{link} and {}", self.condition(&scope, 1)),
                 _ => link,
             };
-            from += &format!(" {} {source} on {on}", self.pick(&["join", "join", "left join", "right join"]));
+            from += &format!(
+                " {} {source} on {on}",
+                self.pick(&["join", "join", "left join", "right join"])
+            );
         }
         (scope, from)
     }
@@ -165,7 +182,8 @@ impl Generator {
             query += &self.total_order(types.len());
         }
         let alias = self.alias();
-        let columns = types.iter().enumerate().map(|(i, &ty)| (format!("{alias}.c{i}"), ty)).collect();
+        let columns =
+            types.iter().enumerate().map(|(i, &ty)| (format!("{alias}.c{i}"), ty)).collect();
         (columns, format!("({query}) {alias}"))
     }
 

@@ -1,30 +1,16 @@
-//! Seeded random queries, each answered in two ways that must agree.
+//! Queries whose results must not depend on what the optimizer makes of them.
 //!
 //! One side runs the query as generated, over indexed tables in many regions. The other runs it in
 //! a form that the optimizer cannot improve, with pushdown off; or runs it on a real MySQL.
-//!
-//! | Variable | Effect |
-//! |---|---|
-//! | `COPRA_QUERY_SEEDS=from..to` | these seeds; each has its own data and queries |
-//! | `COPRA_SLT_MYSQL=socket` | compare with that MySQL server |
 
 mod queries;
 
-use std::env;
-use std::ops::Range;
-
-use mysql::OptsBuilder;
-
 use self::queries::{Generator, Style, TABLES};
+use super::seeds;
+use crate::sql::layout::Layout;
 use crate::support::{Client, Cluster, error_code};
 
 const QUERIES_PER_SEED: usize = 100;
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("COPRA_QUERY_SEEDS") else { return 0..3 };
-    let (from, to) = text.split_once("..").expect("a range such as 0..100");
-    from.parse().unwrap()..to.parse().unwrap()
-}
 
 /// The rows in a fixed order, or the error's number.
 fn answer(client: &mut Client, sql: &str) -> Result<Vec<Vec<String>>, u16> {
@@ -39,20 +25,18 @@ fn answer(client: &mut Client, sql: &str) -> Result<Vec<Vec<String>>, u16> {
 fn every_plan_gives_the_same_rows() {
     let cluster = Cluster::serve();
     let mut optimized = cluster.connect();
-    let mysql = env::var("COPRA_SLT_MYSQL").ok();
-    let (mut reference, style) = match &mysql {
-        Some(socket) => {
-            (Client::open(OptsBuilder::new().socket(Some(socket))).unwrap(), Style::Natural)
+    let (mut reference, style) = match Client::to_real_mysql() {
+        Some(mysql) => (mysql, Style::Natural),
+        None => {
+            (Layout { pushdown: false, ..Layout::PLAIN }.connect(&cluster, "test"), Style::Opaque)
         }
-        None => (cluster.connect(), Style::Opaque),
     };
-    reference.run(if mysql.is_some() { "SET NAMES utf8mb4" } else { "SET copra_pushdown = OFF" });
 
     let (mut disagreements, mut answered) = (Vec::new(), 0);
     for seed in seeds() {
         let mut generators = [Generator::new(seed, Style::Natural), Generator::new(seed, style)];
         for ((client, database), generator) in
-            [(&mut optimized, "optimized"), (&mut reference, "reference")]
+            [(&mut optimized, "optimized"), (&mut reference, "unoptimized")]
                 .into_iter()
                 .zip(&mut generators)
         {
