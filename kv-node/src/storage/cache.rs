@@ -22,6 +22,8 @@ pub(super) enum Piece {
     Column(ColumnKey),
     /// All the columns of a chunk's page.
     Cells,
+    /// The columns of a chunk's page that scans have asked for so far.
+    Projection,
 }
 
 pub(super) trait Cached: Any + Send + Sync {

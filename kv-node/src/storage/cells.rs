@@ -66,6 +66,44 @@ impl Cells {
         shredder.finish()
     }
 
+    /// Only the `wanted` columns, which is several times quicker. `None` if a value is not a row, or
+    /// has one of them with another type.
+    pub fn project(
+        values: &BinaryArray,
+        kinds: &[Kind],
+        mut wanted: Vec<ColumnKey>,
+    ) -> Option<Self> {
+        wanted.sort();
+        wanted.dedup();
+        let mut columns: Vec<_> =
+            wanted.iter().map(|key| GrowingColumn::new(*key, kinds.len())).collect();
+        for row in (0..kinds.len()).filter(|row| kinds[*row] == Kind::Put) {
+            let mut cells = Row::new(values.value(row)).ok()?.cells();
+            let mut next = 0;
+            while let Some(column) = columns.get_mut(next) {
+                match cells.next() {
+                    None => {
+                        cells.finish().ok()?;
+                        break;
+                    }
+                    Some((id, _)) if id < column.key.id => {}
+                    Some((id, cell)) => {
+                        while let Some(column) = columns.get_mut(next).filter(|c| c.key.id <= id) {
+                            if column.key.id == id {
+                                if column.key.physical != cell.physical() {
+                                    return None;
+                                }
+                                column.push(row, cell, kinds);
+                            }
+                            next += 1;
+                        }
+                    }
+                }
+            }
+        }
+        Shredder { columns, kinds }.finish().ok()
+    }
+
     pub fn get(&self, key: ColumnKey) -> Option<&Column> {
         let place = self.columns.binary_search_by_key(&key, |(key, _)| *key).ok()?;
         Some(&self.columns[place].1)
@@ -167,6 +205,7 @@ struct Shredder<'a> {
 struct GrowingColumn {
     key: ColumnKey,
     values: ColumnBuilder,
+    len: usize,
     absent: Option<BooleanBufferBuilder>,
 }
 
@@ -180,12 +219,9 @@ impl Shredder<'_> {
                 place += 1;
             }
             if self.columns.get(place).is_none_or(|column| column.key != key) {
-                let values = ColumnBuilder::new(key.physical, self.kinds.len());
-                self.columns.insert(place, GrowingColumn { key, values, absent: None });
+                self.columns.insert(place, GrowingColumn::new(key, self.kinds.len()));
             }
-            let column = &mut self.columns[place];
-            column.pad_to(row, self.kinds);
-            column.values.push_cell(cell);
+            self.columns[place].push(row, cell, self.kinds);
             place += 1;
         }
     }
@@ -201,10 +237,22 @@ impl Shredder<'_> {
 }
 
 impl GrowingColumn {
+    fn new(key: ColumnKey, rows: usize) -> Self {
+        Self { key, values: ColumnBuilder::new(key.physical, rows), len: 0, absent: None }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, row: usize, cell: Cell, kinds: &[Kind]) {
+        if self.len < row {
+            self.pad_to(row, kinds);
+        }
+        self.values.push_cell(cell);
+        self.len = row + 1;
+    }
+
     /// Accounts for the rows before `row` that had no cell for this column.
-    #[inline]
     fn pad_to(&mut self, row: usize, kinds: &[Kind]) {
-        for skipped in self.values.len()..row {
+        for skipped in self.len..row {
             self.values.push_null();
             if kinds[skipped] == Kind::Put {
                 let absent = self.absent.get_or_insert_with(|| {

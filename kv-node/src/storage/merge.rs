@@ -5,7 +5,7 @@
 //! that is later than all the window's commits, and pages never change, so it is cached: a repeated
 //! scan decodes and compares no keys. A lone clean page needs no merge at all.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use copra_proto::ids::Timestamp;
 use smallvec::SmallVec;
 
 use super::error::Result;
-use super::page::{Keys, Stamps};
+use super::page::{Keys, Stamps, compare};
 use super::part::{Body, Page, PageId};
 use super::version::Kind;
 use super::window::Window;
@@ -108,7 +108,7 @@ pub(super) fn all_versions(window: &Window) -> Result<Vec<Segment>> {
     let sources = open(window)?;
     let mut segments = Vec::new();
     let mut versions = Vec::new();
-    walk(&sources, |step| match step {
+    walk(&sources, None, |step| match step {
         Step::Alone(source, rows) => Segment::new(source, rows).append_to(&mut segments),
         Step::Shared(holders) => {
             for (source, rows) in holders {
@@ -157,6 +157,7 @@ struct Source {
     stamps: Arc<Stamps>,
     rows: Range<usize>,
     clean: bool,
+    min_ts: Timestamp,
     max_ts: Timestamp,
 }
 
@@ -174,6 +175,7 @@ fn open(window: &Window) -> Result<Vec<Source>> {
             stamps: page.stamps()?,
             rows: rows_within(window, page)?,
             clean: page.info().clean,
+            min_ts: page.info().summary.min_ts,
             max_ts: page.info().summary.max_ts,
         })
     };
@@ -187,14 +189,18 @@ enum Step<'a> {
     Shared(&'a [(usize, Range<usize>)]),
 }
 
-/// Goes through the sources in key order.
+/// A source's next row.
+#[derive(Clone, Copy)]
+struct Head<'a> {
+    source: usize,
+    row: usize,
+    key: &'a [u8],
+}
+
+/// Goes through the sources in key order. For a reader at `read_ts`, rows that are plainly hidden
+/// are passed over, and those that hide them come as if they were alone.
 #[inline]
-fn walk(sources: &[Source], mut visit: impl FnMut(Step)) {
-    struct Head<'a> {
-        source: usize,
-        row: usize,
-        key: &'a [u8],
-    }
+fn walk(sources: &[Source], read_ts: Option<Timestamp>, mut visit: impl FnMut(Step)) {
     let head = |source: usize, row: usize| {
         let Source { keys, rows, .. } = &sources[source];
         (row < rows.end).then(|| Head { source, row, key: keys.get(row) })
@@ -207,32 +213,67 @@ fn walk(sources: &[Source], mut visit: impl FnMut(Step)) {
 
     while let Some(&Head { source, row, key }) = heads.first() {
         holders.clear();
-        let sharing = 1 + heads[1..].iter().take_while(|head| head.key == key).count();
+        let sharing = 1 + heads[1..].iter().take_while(|h| compare(h.key, key).is_eq()).count();
+        let (sharers, next) = (&heads[..sharing], heads.get(sharing).map(|head| head.key));
         if sharing == 1 {
             let Source { keys, rows, .. } = &sources[source];
-            let end = heads.get(1).map_or(rows.end, |next| keys.seek(row + 1, rows.end, next.key));
+            let end = next.map_or(rows.end, |next| keys.seek(row + 1, rows.end, next));
             holders.push((source, row..end));
             visit(Step::Alone(source, row..end));
+        } else if let Some(winner) = read_ts.and_then(|ts| plain_winner(sources, sharers, ts)) {
+            let len = keys_in_common(sources, sharers, next);
+            holders.extend(sharers.iter().map(|head| (head.source, head.row..head.row + len)));
+            visit(Step::Alone(winner.source, winner.row..winner.row + len));
         } else {
-            for &Head { source, row, .. } in &heads[..sharing] {
+            for &Head { source, row, .. } in sharers {
                 holders.push((source, row..sources[source].end_of_key(row)));
             }
             visit(Step::Shared(&holders));
         }
         for (mut place, (source, rows)) in holders.iter().enumerate().rev() {
-            let Some(next) = head(*source, rows.end) else {
+            let Some(moved) = head(*source, rows.end) else {
                 heads.remove(place);
                 continue;
             };
-            heads[place] = next;
-            while heads.get(place + 1).map(|after| after.key.cmp(heads[place].key))
-                == Some(Ordering::Less)
+            while let Some(&after) =
+                heads.get(place + 1).filter(|h| compare(h.key, moved.key).is_lt())
             {
-                heads.swap(place, place + 1);
+                heads[place] = after;
                 place += 1;
             }
+            heads[place] = moved;
         }
     }
+}
+
+/// The one of several clean pages that is wholly visible and wholly newer than the others.
+#[inline]
+fn plain_winner<'a>(sources: &[Source], sharers: &[Head<'a>], ts: Timestamp) -> Option<Head<'a>> {
+    let winner = *sharers.iter().max_by_key(|head| sources[head.source].max_ts)?;
+    let Source { min_ts, max_ts, .. } = sources[winner.source];
+    let plain = |head: &Head| {
+        let source = &sources[head.source];
+        source.clean && (head.source == winner.source || source.max_ts < min_ts)
+    };
+    (max_ts <= ts && sharers.iter().all(plain)).then_some(winner)
+}
+
+/// For how many rows, all below `limit`, the sharers go on having the same keys: at least one. It
+/// is many where a range was updated.
+#[inline]
+fn keys_in_common(sources: &[Source], sharers: &[Head], limit: Option<&[u8]>) -> usize {
+    let key_at = |head: &Head, offset: usize| {
+        let Source { keys, rows, .. } = &sources[head.source];
+        (head.row + offset < rows.end).then(|| keys.get(head.row + offset))
+    };
+    let mut len = 1;
+    while let Some(key) = key_at(&sharers[0], len)
+        && sharers[1..].iter().all(|h| key_at(h, len).is_some_and(|k| compare(k, key).is_eq()))
+        && limit.is_none_or(|limit| compare(key, limit).is_lt())
+    {
+        len += 1;
+    }
+    len
 }
 
 fn merge_visible(sources: &[Source], ts: Timestamp) -> Vec<Segment> {
@@ -242,7 +283,7 @@ fn merge_visible(sources: &[Source], ts: Timestamp) -> Vec<Segment> {
             Segment::new(source, row..row + 1).append_to(segments);
         }
     };
-    walk(sources, |step| match step {
+    walk(sources, Some(ts), |step| match step {
         Step::Alone(index, rows) if sources[index].clean && sources[index].max_ts <= ts => {
             Segment::new(index, rows).append_to(&mut segments);
         }

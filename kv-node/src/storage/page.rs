@@ -1,5 +1,6 @@
 //! A page: a few thousand consecutive versions of one keyspace, the unit of decoding and caching.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -88,21 +89,41 @@ impl Summary {
 }
 
 /// A page's keys, ascending. A key appears once for each of its versions.
-pub(super) struct Keys(pub BinaryArray);
+pub(super) struct Keys {
+    array: BinaryArray,
+    /// Set if all have one length, as integer keys do. A search then touches no offsets.
+    width: Option<usize>,
+}
 
 impl Keys {
+    pub fn new(array: BinaryArray) -> Self {
+        let offsets = array.value_offsets();
+        let width = offsets.get(1).copied().filter(|width| {
+            offsets[0] == 0 && offsets.windows(2).all(|pair| pair[1] - pair[0] == *width)
+        });
+        Self { width: width.map(|width| width as usize), array }
+    }
+
+    pub fn array(&self) -> &BinaryArray {
+        &self.array
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.array.value_offsets().len() - 1
     }
 
     #[inline]
     pub fn get(&self, row: usize) -> &[u8] {
-        self.0.value(row)
+        match self.width {
+            Some(width) => &self.array.values()[row * width..][..width],
+            None => self.array.value(row),
+        }
     }
 
     /// The first row whose key is not below `key`.
     pub fn lower_bound(&self, key: &[u8]) -> usize {
-        partition_point(0, self.len(), |row| self.get(row) < key)
+        partition_point(0, self.len(), |row| compare(self.get(row), key).is_lt())
     }
 
     pub fn rows_in(&self, range: &KeyRange) -> Range<usize> {
@@ -113,14 +134,29 @@ impl Keys {
     /// As [`Self::lower_bound`] within `from..to`, in time logarithmic in the distance from `from`.
     #[inline]
     pub fn seek(&self, from: usize, to: usize, key: &[u8]) -> usize {
-        gallop(from, to, |row| self.get(row) < key)
+        gallop(from, to, |row| compare(self.get(row), key).is_lt())
     }
 
     /// The row after the last version of the key at `row`.
     #[inline]
     pub fn end_of_key(&self, row: usize) -> usize {
         let key = self.get(row);
-        gallop(row + 1, self.len(), |row| self.get(row) == key)
+        gallop(row + 1, self.len(), |row| compare(self.get(row), key).is_eq())
+    }
+}
+
+/// Orders keys as bytes. A keyspace and one integer settle most comparisons, without a call.
+#[inline(always)]
+pub(super) fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    let (Some((a_head, a_rest)), Some((b_head, b_rest))) =
+        (a.split_first_chunk(), b.split_first_chunk())
+    else {
+        return a.cmp(b);
+    };
+    match u128::from_be_bytes(*a_head).cmp(&u128::from_be_bytes(*b_head)) {
+        Ordering::Equal if a_rest.is_empty() || b_rest.is_empty() => a.len().cmp(&b.len()),
+        Ordering::Equal => a_rest.cmp(b_rest),
+        unequal => unequal,
     }
 }
 
@@ -174,7 +210,7 @@ pub(super) struct Origins {
 
 impl Cached for Keys {
     fn heap_bytes(&self) -> usize {
-        self.0.get_buffer_memory_size()
+        self.array.get_buffer_memory_size()
     }
 }
 
@@ -278,8 +314,9 @@ impl PageBuilder {
     /// Takes the page, which must not be empty, and starts the next.
     pub fn finish(&mut self) -> (PageInfo, Versions) {
         let Self { mut keys, stamps, origins, summary, clean } = std::mem::take(self);
-        let mut keys = Keys(keys.finish());
-        keys.0.shrink_to_fit();
+        let mut keys = keys.finish();
+        keys.shrink_to_fit();
+        let keys = Keys::new(keys);
         let first_key = Bytes::copy_from_slice(keys.get(0));
         let last_key = Bytes::copy_from_slice(keys.get(keys.len() - 1));
         let versions =

@@ -93,7 +93,7 @@ impl Drop for Part {
         for index in 0..self.pages.len() {
             let evict = |piece| self.resources.cache.remove(self.page(index).id(), piece);
             match &self.body {
-                Body::Chunk(_) => evict(Piece::Cells),
+                Body::Chunk(_) => [Piece::Cells, Piece::Projection].into_iter().for_each(evict),
                 Body::Excerpt(_) => {}
                 Body::Run(run) => {
                     let columns = run.column_keys(index).map(Piece::Column);
@@ -233,6 +233,35 @@ impl<'a> Page<'a> {
                 Ok(Arc::new(Cells { columns: columns.collect::<Result<_>>()? }))
             }
         }
+    }
+
+    /// At least the `wanted` columns, any with their ids and other types, and the opaque one.
+    pub fn projection(self, wanted: &[ColumnKey]) -> Result<Arc<Cells>> {
+        let related =
+            |key: ColumnKey| key == ColumnKey::OPAQUE || wanted.iter().any(|w| w.id == key.id);
+        let Body::Chunk(pages) = &self.part.body else { return self.cells(related) };
+        let cache = &self.part.resources.cache;
+        let known = cache.get::<Cells>(self.id(), Piece::Projection);
+        let is_missing =
+            |key: &ColumnKey| known.as_ref().is_none_or(|known| known.get(*key).is_none());
+        let missing: Vec<_> = wanted.iter().copied().filter(is_missing).collect();
+        if missing.is_empty()
+            && let Some(known) = known
+        {
+            return Ok(known);
+        }
+        if let Some(all) = cache.get(self.id(), Piece::Cells) {
+            return Ok(all);
+        }
+        let ChunkPage { values, versions } = &pages[self.index];
+        let Some(mut cells) = Cells::project(values, &versions.stamps.kinds, missing) else {
+            return self.cells(related);
+        };
+        cells.columns.extend(known.iter().flat_map(|known| known.columns.iter().cloned()));
+        cells.columns.sort_by_key(|(key, _)| *key);
+        let cells = Arc::new(cells);
+        cache.insert(self.id(), Piece::Projection, cells.clone());
+        Ok(cells)
     }
 
     /// The columns that some version of the page has.

@@ -297,8 +297,9 @@ impl<'a> Selection<'a> {
     }
 
     fn keys(&self) -> Result<ArrayRef> {
-        let column =
-            |page: &Page| Ok(Column { values: Arc::new(page.keys()?.0.clone()), absent: None });
+        let column = |page: &Page| {
+            Ok(Column { values: Arc::new(page.keys()?.array().clone()), absent: None })
+        };
         let columns = self.pages.iter().map(column).collect::<Result<Vec<_>>>()?;
         let sources: Vec<_> = columns.iter().map(Some).collect();
         Ok(gather(PhysicalType::Binary, &sources, &self.segments).values)
@@ -308,20 +309,19 @@ impl<'a> Selection<'a> {
         if specs.is_empty() {
             return Ok(Vec::new());
         }
-        let spec_of = |key: ColumnKey| specs.iter().find(|spec| spec.id == key.id);
-        let wanted = |key| key == ColumnKey::OPAQUE || spec_of(key).is_some();
-        let pages = self.pages.iter().map(|page| page.cells(wanted));
+        let key_of = |spec: &ColumnSpec| ColumnKey { id: spec.id, physical: spec.ty.physical() };
+        let wanted: SmallVec<[_; 8]> = specs.iter().map(|spec| key_of(spec)).collect();
+        let pages = self.pages.iter().map(|page| page.projection(&wanted));
         let pages = pages.collect::<Result<Vec<Arc<Cells>>>>()?;
 
         let unexpected = |key: ColumnKey| {
-            key == ColumnKey::OPAQUE
-                || spec_of(key).is_some_and(|spec| spec.ty.physical() != key.physical)
+            key == ColumnKey::OPAQUE || wanted.iter().any(|want| want.id == key.id && *want != key)
         };
         if pages.iter().flat_map(|cells| &cells.columns).any(|(key, _)| unexpected(*key)) {
             return self.values_row_by_row(specs);
         }
         let column = |spec: &&ColumnSpec| {
-            let key = ColumnKey { id: spec.id, physical: spec.ty.physical() };
+            let key = key_of(spec);
             let sources: Vec<_> = pages.iter().map(|cells| cells.get(key)).collect();
             if sources.iter().all(Option::is_none) {
                 return Ok(spec.default.to_array(&spec.ty, self.len)?);

@@ -114,7 +114,7 @@ impl RunFile {
 
     pub fn keys(&self, page: usize, rows: usize) -> Result<Keys> {
         let array = self.decode(self.layouts[page].key, PhysicalType::Binary, rows)?;
-        Ok(Keys(array.as_binary().clone()))
+        Ok(Keys::new(array.as_binary().clone()))
     }
 
     pub fn stamps(&self, page: usize, rows: usize) -> Result<Stamps> {

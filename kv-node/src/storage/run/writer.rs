@@ -200,7 +200,7 @@ impl RunWriter {
 fn version_arrays(Versions { keys, stamps, origins }: &Versions) -> Vec<ArrayRef> {
     let numbers = |values: Vec<u64>| Arc::new(UInt64Array::from(values)) as ArrayRef;
     vec![
-        Arc::new(keys.0.clone()),
+        Arc::new(keys.array().clone()),
         numbers(stamps.commit_ts.iter().map(|ts| ts.0).collect()),
         numbers(origins.start_ts.iter().map(|ts| ts.0).collect()),
         numbers(origins.sequences.iter().map(|sequence| u64::from(*sequence)).collect()),

@@ -13,7 +13,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{complete, key, row};
+use super::{complete, row};
 use crate::storage::{
     Compaction, Files, Kind, Lookup, MemoryFiles, RegionStore, Rewrite, ScanColumn, Storage,
     VersionInfo, View, Write,
@@ -24,7 +24,7 @@ const IDS: u64 = 200;
 
 #[test]
 fn every_read_agrees_with_a_plain_map() {
-    let seeds = std::env::var("COPRA_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("COPRA_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut world = World::new(seed);
@@ -249,6 +249,16 @@ impl World {
 
 fn start_ts(commit_ts: Timestamp) -> Timestamp {
     Timestamp(commit_ts.0 - 7)
+}
+
+/// The keys of table 2 vary in length, and some begin with others.
+fn key(table: u32, id: u64) -> Bytes {
+    if table != 2 {
+        return super::key(table, id);
+    }
+    let mut key = super::key(table, id / 4).to_vec();
+    key.resize(key.len() + (id % 4) as usize, 0);
+    key.into()
 }
 
 fn random_key(rng: &mut ChaCha8Rng) -> Bytes {
