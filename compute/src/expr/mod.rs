@@ -243,10 +243,20 @@ impl Expr {
         Some((source.as_column().filter(|_| keeps_order)?, from))
     }
 
-    /// The same call on other arguments, which must have the types of the present ones.
+    /// The same call on other arguments, which must have the types of the present ones but may be nullable.
     pub fn with_args(&self, args: Vec<Expr>) -> Self {
         match &self.kind {
-            ExprKind::Call(call) => Self::node(call.function, args, self.ty.clone()),
+            ExprKind::Call(call) => {
+                let turned_nullable = args
+                    .iter()
+                    .zip(&call.args)
+                    .any(|(new, old)| new.ty.nullable && !old.ty.nullable);
+                Self::node(
+                    call.function,
+                    args,
+                    self.ty.clone().with_nullable(self.ty.nullable || turned_nullable),
+                )
+            }
             _ => self.clone(),
         }
     }

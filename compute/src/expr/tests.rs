@@ -267,3 +267,11 @@ fn join_keys_of_mixed_signs_share_a_form() {
     assert_eq!(left.cell(crate::PhysicalType::Decimal128), Cell::Decimal128(-1));
     assert_eq!(right.cell(crate::PhysicalType::Decimal128), Cell::Decimal128(u64::MAX.into()));
 }
+
+#[test]
+fn a_call_turns_nullable_with_its_column() {
+    let sum = call("plus", &[&Expr::column(0, DataType::bigint().not_null()), &Expr::literal(1)]);
+    let padded =
+        sum.map_columns(&mut |index, ty| Expr::column(index, ty.clone().with_nullable(true)));
+    assert_eq!((sum.ty().nullable, padded.ty().nullable), (false, true));
+}

@@ -41,10 +41,6 @@ impl PhysicalType {
             Self::Binary => ArrowType::Binary,
         }
     }
-
-    pub fn from_arrow(ty: &ArrowType) -> Option<Self> {
-        Self::ALL.into_iter().find(|physical| physical.arrow() == *ty)
-    }
 }
 
 /// BINARY, VARBINARY and BLOB are `Char`, `VarChar` and `Text` with [`Collation::Binary`].

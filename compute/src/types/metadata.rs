@@ -151,12 +151,6 @@ impl DataType {
         }
     }
 
-    /// The column length, in bytes of utf8mb4 for text.
-    pub fn wire_length(&self) -> u32 {
-        let is_text = self.has_collation() && self.collation != Collation::Binary;
-        self.display_chars().saturating_mul(if is_text { 4 } else { 1 })
-    }
-
     pub fn wire_scale(&self) -> u8 {
         self.scale
     }
