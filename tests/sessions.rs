@@ -77,6 +77,23 @@ fn a_schema_change_waits_for_an_open_transaction_and_then_fences_it() {
     });
     assert_eq!(probe.column::<i32>("SELECT v FROM t FORCE INDEX (by_v) ORDER BY v"), [1, 2]);
 
+    // A rename waits too, so a rotated table gains no row afterwards.
+    writer.run("BEGIN");
+    writer.run("SELECT * FROM t WHERE id = 1 FOR UPDATE");
+    let rotated_rows = thread::scope(|scope| {
+        let rotation = scope.spawn(|| {
+            changer.run("RENAME TABLE t TO rotated");
+            changer.value::<u64>("SELECT COUNT(*) FROM rotated")
+        });
+        wait_until("new writers to be held back", || {
+            probe.try_run("DELETE FROM t WHERE id = 0").is_err()
+        });
+        writer.run("DELETE FROM t WHERE id = 1; COMMIT");
+        rotation.join().unwrap()
+    });
+    assert_eq!(rotated_rows, 1);
+    changer.run("RENAME TABLE rotated TO t");
+
     // This one outstays the change, so its row would go to a table that is gone.
     writer.run("BEGIN");
     writer.run("INSERT INTO t VALUES (3, 3)");
@@ -90,14 +107,13 @@ fn indexes_built_under_writes_from_two_nodes_match_the_rows() {
     let cluster = two_sql_nodes();
     let mut admin = cluster.connect();
     admin.run("CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT DEFAULT 0)");
-    fill(&mut admin, 8);
+    fill(&mut admin, 6);
     let (done, next_value) = (AtomicBool::new(false), AtomicU64::new(1000));
     let write = |seed: usize| {
         let (mut client, mut rng) =
             (cluster.connect_to(seed % 2), ChaCha8Rng::seed_from_u64(seed as u64));
         while !done.load(Ordering::Relaxed) {
-            let (id, value) =
-                (rng.random_range(1..300), next_value.fetch_add(1, Ordering::Relaxed));
+            let (id, value) = (rng.random_range(1..80), next_value.fetch_add(1, Ordering::Relaxed));
             let statement = match rng.random_range(0..3) {
                 0 => format!("DELETE FROM t WHERE id = {id}"),
                 1 => format!("UPDATE t SET v = {value}, w = w + 1 WHERE id = {id}"),

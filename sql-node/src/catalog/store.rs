@@ -105,3 +105,29 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Head;
+
+    fn stored(format: u64, body: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut row = RowWriter::new(&mut bytes);
+        row.push(FORMAT_COLUMN, Cell::UInt(format));
+        row.push(BODY_COLUMN, Cell::Bytes(body));
+        bytes
+    }
+
+    #[test]
+    fn fields_are_stored_by_name_and_a_later_versions_are_skipped() {
+        let head = Head { sequence: 3, version: 9 };
+        assert_eq!(encode(&head).unwrap(), stored(1, b"\x82\xa8sequence\x03\xa7version\x09"));
+        assert_eq!(decode(&stored(1, b"\x83\xa3new\x01\xa7version\x09\xa8sequence\x03")), Ok(head));
+    }
+
+    #[test]
+    fn another_format_is_refused() {
+        assert!(decode::<Head>(&stored(2, b"\x82\xa8sequence\x03\xa7version\x09")).is_err());
+    }
+}

@@ -25,7 +25,8 @@ pub(super) fn define(
     let name = &spec.name;
     names::validate(Named::Column, name)?;
     let nullable = spec.nullable.unwrap_or(true) && !spec.auto_increment;
-    let data_type = data_type(&spec.data_type, name, inherited)?.with_nullable(nullable);
+    let data_type = data_type(&spec.data_type, name, inherited, context.eval().sql_mode)?
+        .with_nullable(nullable);
     if spec.auto_increment && !data_type.is_integer() {
         return Err(wrong_specifier(name));
     }
@@ -65,7 +66,12 @@ fn holds_now(data_type: &DataType, precision: u64) -> bool {
         && u64::from(data_type.scale) == precision
 }
 
-fn data_type(spec: &TypeSpec, column: &str, inherited: Collation) -> Result<DataType> {
+fn data_type(
+    spec: &TypeSpec,
+    column: &str,
+    inherited: Collation,
+    mode: SqlMode,
+) -> Result<DataType> {
     // Saturating keeps an absurd number absurd, for `validate` to refuse.
     let length = spec.length.map(|length| u32::try_from(length).unwrap_or(u32::MAX));
     let digits =
@@ -106,7 +112,8 @@ fn data_type(spec: &TypeSpec, column: &str, inherited: Collation) -> Result<Data
             bits if bits <= DOUBLE_BITS => floating(TypeKind::Double),
             _ => return Err(wrong_specifier(column)),
         },
-        TypeName::Double => floating(TypeKind::Double),
+        TypeName::Real if mode.contains(SqlMode::REAL_AS_FLOAT) => floating(TypeKind::Float),
+        TypeName::Double | TypeName::Real => floating(TypeKind::Double),
         TypeName::Bit if length == Some(0) => {
             return Err(SqlError::new(
                 ErrorCode::InvalidFieldSize,

@@ -1,5 +1,6 @@
 //! DROP TABLE, TRUNCATE and RENAME TABLE. Each applies to all of its tables or to none.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use copra_compute::{ErrorCode, Result, SqlError};
@@ -62,7 +63,7 @@ pub(super) async fn truncate(context: DdlContext<'_>, name: &TableName) -> Resul
     claim.release(outcome.await).await
 }
 
-/// A name is no part of any key, so the writes of open transactions stay good and nothing is fenced.
+/// The sources are retired first, so that no write reaches a table under its old name afterwards.
 pub(super) async fn rename(
     context: DdlContext<'_>,
     pairs: &[(TableName, TableName)],
@@ -70,25 +71,30 @@ pub(super) async fn rename(
     let qualified =
         pairs.iter().map(|(from, to)| Ok((context.qualify(from)?, context.qualify(to)?)));
     let pairs = qualified.collect::<Result<Vec<_>>>()?;
-    let sources = pairs.iter().map(|(from, _)| from.clone()).collect();
-    let (claim, _) = Claim::take(context.node, sources, LockWait::For(context.lock_wait)).await?;
+    let sources: BTreeSet<_> = pairs.iter().map(|(from, _)| from.clone()).collect();
+    let names = sources.iter().cloned().collect();
+    let (claim, catalog) =
+        Claim::take(context.node, names, LockWait::For(context.lock_wait)).await?;
     let outcome = async {
+        let tables: Vec<_> =
+            sources.iter().filter_map(|(database, name)| catalog.table(database, name)).collect();
+        change::retire(context.node, &tables).await?;
         let mut edit = context.node.catalog().edit().await?;
         for (from, (database, name)) in pairs {
             let relation = edit.catalog().require_relation(&from.0, &from.1)?;
             require_free(edit.catalog(), &database, &name)?;
-            edit.remove(relation.key())?;
-            match relation {
+            match &relation {
                 Relation::Table(table) => {
-                    let mut table = Table::clone(&table);
-                    check::rename_table(&mut table, database, name);
-                    edit.put_table(table)?;
+                    let mut renamed = Table::clone(table);
+                    check::rename_table(&mut renamed, database, name);
+                    change::replace(&mut edit, table, Some(renamed))?;
                 }
                 Relation::View(view) => {
+                    edit.remove(relation.key())?;
                     edit.put(Entry::Relation(Relation::View(Arc::new(View {
                         database,
                         name,
-                        ..View::clone(&view)
+                        ..View::clone(view)
                     }))))?;
                 }
             }

@@ -46,6 +46,8 @@ impl OpenTransaction {
     }
 
     pub async fn hold(&mut self, node: &SqlNode, table: &Arc<Table>) {
+        // The commit then fails if the locks were taken on rows that have since been copied elsewhere.
+        self.kv.uses_schema(table.id.0, table.version);
         let _token = join_writers(node, table.id).await;
         self.held.push(HeldTable { table: table.clone(), changed_rows: None, _token });
     }

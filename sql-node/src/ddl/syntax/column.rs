@@ -35,7 +35,7 @@ const SPELLINGS: &[(&str, TypeName, Option<&str>)] = &[
     ("DOUBLE PRECISION", TypeName::Double, None),
     ("DOUBLE", TypeName::Double, None),
     ("FLOAT8", TypeName::Double, None),
-    ("REAL", TypeName::Double, None),
+    ("REAL", TypeName::Real, None),
     ("BIT", TypeName::Bit, None),
     ("YEAR", TypeName::Year, None),
     ("DATE", TypeName::Date, None),
@@ -256,7 +256,9 @@ fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
         }
         _ if cursor.eat("(") => {
             spec.length = Some(cursor.unsigned()?);
-            if name == Double || (matches!(name, Decimal | Float) && cursor.peek_is(",")) {
+            if matches!(name, Double | Real)
+                || (matches!(name, Decimal | Float) && cursor.peek_is(","))
+            {
                 cursor.expect(",")?;
                 spec.scale = Some(cursor.unsigned()?);
             }
@@ -266,7 +268,7 @@ fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
         _ => {}
     }
     match name {
-        TinyInt | SmallInt | MediumInt | Int | BigInt | Decimal | Float | Double => {
+        TinyInt | SmallInt | MediumInt | Int | BigInt | Decimal | Float | Double | Real => {
             sign(cursor, &mut spec)?
         }
         Char | VarChar | TinyText | Text | MediumText | LongText | Enum | Set => {

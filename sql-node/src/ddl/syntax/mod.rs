@@ -127,6 +127,8 @@ pub enum TypeName {
     Decimal,
     Float,
     Double,
+    /// DOUBLE, or FLOAT in the SQL mode REAL_AS_FLOAT.
+    Real,
     Bit,
     Year,
     Date,
