@@ -2,6 +2,9 @@
 //!
 //! Each row may collide with the ones before it, so they are stored one at a time. The keys that a
 //! chunk is likely to need are locked beforehand, and the row-by-row work then makes no trips.
+//!
+//! A unique index that is still being built may never come to exist. It must not make a statement
+//! replace, update or skip a row, so a collision in it is always an error.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use super::auto_increment::counter_value;
 use super::columns::Assignments;
 use super::insert::Tally;
 use super::table::{Change, TableWriter};
-use crate::catalog::Index;
+use crate::catalog::{Index, IndexState};
 use crate::executor::codec::Arena;
 use crate::planner::plan::{Assignment, OnConflict};
 
@@ -66,7 +69,7 @@ impl<'a> Resolver<'a> {
                 }
             }
             let input = inputs.next().unwrap_or_default();
-            let is_inserted = self.store_row(&row, input, tally, writing).await?;
+            let is_inserted = self.store_row(&row, is_generated, input, tally, writing).await?;
             match id_column {
                 Some(column) if is_inserted => tally.note_id(&row[column], is_generated),
                 Some(column) if is_generated => self.spare_ids.push_front(row.swap_remove(column)),
@@ -101,6 +104,7 @@ impl<'a> Resolver<'a> {
     async fn store_row(
         &self,
         row: &[Value],
+        is_generated: bool,
         input: Vec<Value>,
         tally: &mut Tally,
         writing: &mut Writing<'_>,
@@ -113,6 +117,15 @@ impl<'a> Resolver<'a> {
             OnConflict::Fail => {}
             OnConflict::Replace => {
                 while let Some(holder) = self.first_holder(row, writing).await? {
+                    // A generated id that is taken says nothing about which row was meant.
+                    let leading = &writer.table().columns[holder.index.parts[0].column];
+                    if is_generated && leading.auto_increment {
+                        return Err(writer.codec.duplicate_error(
+                            holder.index,
+                            row,
+                            &writer.context,
+                        ));
+                    }
                     writer.apply_one(Change::Delete(&holder.row), writing).await?;
                     tally.deleted += u64::from(!self.is_replaced_in_place(&holder, row));
                 }
@@ -147,6 +160,9 @@ impl<'a> Resolver<'a> {
     ) -> Result<Option<Holder<'_>>> {
         let writer = &*self.writer;
         for (index, key) in writer.contested_keys(row, &mut Arena::default()) {
+            if index.state != IndexState::Public {
+                continue;
+            }
             let mut locked = lock_one(key, writing).await?;
             let Some(value) = &locked.value else { continue };
             if index.id != writer.table().primary_key.id {

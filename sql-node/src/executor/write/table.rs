@@ -11,7 +11,7 @@ use copra_compute::{ErrorCode, EvalContext, Expr, Result, SqlError, Value};
 use copra_kv_client::{KvError, Transaction};
 
 use super::Writing;
-use crate::catalog::{Index, Table};
+use crate::catalog::{Index, IndexState, Table};
 use crate::executor::codec::{Arena, TableCodec};
 use crate::executor::sql_error;
 use crate::planner::plan::WrittenTable;
@@ -235,6 +235,7 @@ impl TableWriter {
     ) -> Result<Option<SqlError>> {
         for write in row {
             if let KeyWrite::Claim { key, row, needs_lock: true, .. } = write
+                && self.index_of(key).is_some_and(|index| index.state == IndexState::Public)
                 && writing.lock(std::slice::from_ref(key)).await?[0].value.is_some()
             {
                 return Ok(self.blame(std::slice::from_ref(row), key));
@@ -259,10 +260,13 @@ impl TableWriter {
         }
     }
 
+    fn index_of(&self, key: &[u8]) -> Option<&Index> {
+        self.indexes().find(|index| key.starts_with(&self.table().keyspace(index.id)))
+    }
+
     /// Error 1062 for whichever of the stored `rows` wants `key`.
     pub fn blame(&self, rows: &[Bytes], key: &[u8]) -> Option<SqlError> {
-        let index =
-            self.indexes().find(|index| key.starts_with(&self.table().keyspace(index.id)))?;
+        let index = self.index_of(key)?;
         let mut arena = Arena::default();
         let mut rows = rows.iter().filter_map(|row| self.codec.decode(row).ok());
         let row = rows.find(|row| self.codec.key_in(&mut arena, index, row) == key)?;
