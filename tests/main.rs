@@ -3,7 +3,6 @@
 pub mod support;
 
 mod cli;
-
 mod execution;
 mod faults;
 mod generator;
