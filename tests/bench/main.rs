@@ -3,11 +3,16 @@
 
 mod duckdb;
 mod job;
+mod large;
+mod latency;
+mod loans;
 mod report;
 mod server;
 mod session;
+mod space;
 mod sysbench;
 mod tpch;
+mod upserts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,12 +38,18 @@ struct Options {
     /// Rows of the job's table
     #[arg(long, default_value_t = 1_998_985, value_parser = clap::value_parser!(u32).range(1000..=100_000_000))]
     rows: u32,
+    /// Rows of the table in the suite `large`
+    #[arg(long, default_value_t = 20_000_000, value_parser = clap::value_parser!(u32).range(1000..=1_000_000_000))]
+    large_rows: u32,
     /// TPC-H's scale factor; the published answers are for 1
     #[arg(long, default_value_t = 1.0)]
     scale_factor: f64,
     /// The TPC-H queries to run [default: all]
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
     queries: Vec<i32>,
+    /// Also run TPC-H's queries on Copra under this memory budget, in MiB
+    #[arg(long, default_value_t = 64)]
+    small_budget_mib: u32,
     /// Rows of each of sysbench's four tables
     #[arg(long, default_value_t = 100_000)]
     sysbench_rows: u32,
@@ -75,6 +86,22 @@ enum Suite {
     Tpch,
     /// Needs `sysbench` on the path
     Sysbench,
+    /// Unique mode beside ON DUPLICATE KEY UPDATE
+    Upserts,
+    /// Copra only: disk and reads after many rewrites and deletes
+    Space,
+    /// Copra only: one transaction over a large table, and a crash inside it
+    Large,
+}
+
+impl Suite {
+    fn runs_on(self, system: System) -> bool {
+        match system {
+            System::Duckdb => self == Self::Tpch,
+            System::Mysql => !matches!(self, Self::Space | Self::Large),
+            System::Serve | System::Cluster => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -108,7 +135,7 @@ fn main() -> ExitCode {
     let mut sound = true;
     for &suite in &options.suites {
         let systems = options.systems.iter().copied();
-        let systems = systems.filter(|system| *system != System::Duckdb || suite == Suite::Tpch);
+        let systems = systems.filter(|system| suite.runs_on(*system));
         let measure = |system| {
             let mut column = Column::new(system);
             if let Err(error) = run(suite, &mut column, &options) {
@@ -134,6 +161,9 @@ fn run(suite: Suite, column: &mut Column, options: &Options) -> Result<()> {
         Suite::Job => job::run(&server, column, options),
         Suite::Tpch => tpch::run(&server, column, options),
         Suite::Sysbench => sysbench::run(&server, column, options),
+        Suite::Upserts => upserts::run(&server, column, options),
+        Suite::Space => space::run(&server, column, options),
+        Suite::Large => return large::run(server, column, options),
     };
     column.record_usage(server.usage());
     outcome

@@ -13,6 +13,8 @@ pub enum Figure {
     Seconds(f64),
     PerSecond(f64),
     Bytes(u64),
+    /// One figure of a system over another of the same system.
+    Ratio(f64),
 }
 
 impl Figure {
@@ -22,6 +24,7 @@ impl Figure {
             Self::Seconds(seconds) => seconds,
             Self::PerSecond(rate) => 1.0 / rate,
             Self::Bytes(bytes) => bytes as f64,
+            Self::Ratio(ratio) => ratio,
         }
     }
 }
@@ -29,10 +32,12 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Seconds(seconds) if seconds < 0.01 => write!(f, "{:.2} ms", seconds * 1e3),
             Self::Seconds(seconds) if seconds < 1.0 => write!(f, "{:.1} ms", seconds * 1e3),
             Self::Seconds(seconds) => write!(f, "{seconds:.2} s"),
             Self::PerSecond(rate) => write!(f, "{rate:.0}/s"),
-            Self::Bytes(bytes) => write!(f, "{} MiB", bytes >> 20),
+            Self::Bytes(bytes) => write!(f, "{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+            Self::Ratio(ratio) => write!(f, "{ratio:.2}×"),
         }
     }
 }
@@ -79,8 +84,15 @@ impl Column {
         self.results.push((work.to_owned(), result));
     }
 
+    /// Records the cost of one piece of work over that of another, if both succeeded.
+    pub fn record_ratio(&mut self, name: &str, work: &str, over: &str) {
+        if let (Some(Ok(work)), Some(Ok(over))) = (self.get(work), self.get(over)) {
+            self.record(name, Ok(Figure::Ratio(work.figure.cost() / over.figure.cost()).into()));
+        }
+    }
+
     pub fn record_usage(&mut self, usage: Option<Usage>) {
-        if let Some(Usage { cpu, peak_memory_bytes }) = usage {
+        if let Some(Usage { cpu, peak_memory_bytes, .. }) = usage {
             self.record("Server CPU, whole suite", Ok(Figure::Seconds(cpu.as_secs_f64()).into()));
             self.record("Peak memory", Ok(Figure::Bytes(peak_memory_bytes).into()));
         }

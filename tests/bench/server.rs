@@ -35,13 +35,17 @@ pub struct Server {
     timeout: Duration,
     // Declared before the directory, so that the process ends before its files are removed.
     process: Process,
-    _dir: TempDir,
+    dir: TempDir,
+    /// Copra's subcommand and flags. Empty for MySQL.
+    command: &'static [&'static str],
 }
 
 /// What a server and its child processes have used since they started.
+#[derive(Default)]
 pub struct Usage {
     pub cpu: Duration,
     pub peak_memory_bytes: u64,
+    pub largest_process_bytes: u64,
 }
 
 struct Process(Child);
@@ -57,8 +61,11 @@ impl Drop for Process {
 }
 
 impl Server {
-    pub fn copra(command: &[&str], options: &Options) -> Result<Self> {
-        let dir = TempDir::new_in(&options.data_dir)?;
+    pub fn copra(command: &'static [&'static str], options: &Options) -> Result<Self> {
+        Self::copra_in(TempDir::new_in(&options.data_dir)?, command, options)
+    }
+
+    fn copra_in(dir: TempDir, command: &'static [&'static str], options: &Options) -> Result<Self> {
         let log = dir.path().join("log");
         let child = Command::new(&options.copra)
             .args(command)
@@ -79,7 +86,7 @@ impl Server {
         let timeout = Duration::from_secs(options.timeout_seconds);
         let addr: SocketAddr = addr.parse()?;
         wait_for(&mut process, &log, || Conn::new(over_tcp(addr)))?;
-        Ok(Self { addr, timeout, process, _dir: dir })
+        Ok(Self { addr, timeout, process, dir, command })
     }
 
     pub fn mysql(options: &Options) -> Result<Self> {
@@ -115,7 +122,42 @@ impl Server {
         // Only our server answers on this socket, and only once it has its port too.
         let local = || Conn::new(OptsBuilder::new().user(Some("root")).socket(Some(&socket)));
         wait_for(&mut process, &log, local)?.query_drop("create database test")?;
-        Ok(Self { addr, timeout: Duration::from_secs(options.timeout_seconds), process, _dir: dir })
+        let timeout = Duration::from_secs(options.timeout_seconds);
+        Ok(Self { addr, timeout, process, dir, command: &[] })
+    }
+
+    /// Ends every process as `kill -9` does.
+    pub fn kill(&self) -> Result<()> {
+        // Children first: they would stop cleanly on seeing their parent gone.
+        for pid in self.pids().into_iter().rev().filter_map(Pid::from_raw) {
+            rustix::process::kill_process(pid, Signal::KILL)?;
+        }
+        Ok(())
+    }
+
+    /// Starts Copra again on the same data.
+    pub fn restart(self, options: &Options) -> Result<Self> {
+        drop(self.process);
+        Self::copra_in(self.dir, self.command, options)
+    }
+
+    /// The size of the files in all the directories named `name`.
+    pub fn bytes_in(&self, name: &str) -> Result<u64> {
+        let mut bytes = 0;
+        let mut pending = vec![(self.dir.path().to_owned(), false)];
+        while let Some((dir, counts)) = pending.pop() {
+            for entry in fs::read_dir(dir)? {
+                let entry = entry?;
+                // The server may have just removed it.
+                let Ok(metadata) = entry.metadata() else { continue };
+                if metadata.is_dir() {
+                    pending.push((entry.path(), counts || entry.file_name() == name));
+                } else if counts {
+                    bytes += metadata.len();
+                }
+            }
+        }
+        Ok(bytes)
     }
 
     /// A connection over TCP to database `test`.
@@ -126,25 +168,31 @@ impl Server {
     /// `None` where there is no Linux `/proc`.
     pub fn usage(&self) -> Option<Usage> {
         const TICK: Duration = Duration::from_millis(10);
-        let mut usage = Usage { cpu: Duration::ZERO, peak_memory_bytes: 0 };
-        let mut pids = vec![self.process.0.id().to_string()];
-        while let Some(pid) = pids.pop() {
-            let proc = Path::new("/proc").join(pid);
-            let stat = fs::read_to_string(proc.join("stat")).ok()?;
+        let mut usage = Usage::default();
+        for pid in self.pids() {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
             // User and system time are the twelfth and thirteenth fields after the name.
             for ticks in stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2) {
                 usage.cpu += TICK * ticks.parse().ok()?;
             }
-            let status = fs::read_to_string(proc.join("status")).ok()?;
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
             let peak_kib = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
-            usage.peak_memory_bytes += peak_kib.parse::<u64>().ok()? << 10;
-            for thread in fs::read_dir(proc.join("task")).ok()?.flatten() {
-                let children =
-                    fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-                pids.extend(children.split_whitespace().map(str::to_owned));
-            }
+            let peak_bytes = peak_kib.parse::<u64>().ok()? << 10;
+            usage.peak_memory_bytes += peak_bytes;
+            usage.largest_process_bytes = usage.largest_process_bytes.max(peak_bytes);
         }
         Some(usage)
+    }
+
+    /// The server's process and then its children, which only Linux lists.
+    fn pids(&self) -> Vec<i32> {
+        let parent = Pid::from_child(&self.process.0).as_raw_nonzero().get();
+        let mut pids = vec![parent];
+        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            pids.extend(children.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
+        }
+        pids
     }
 }
 

@@ -1,10 +1,13 @@
 //! Timed statements.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row, Value};
+
+use crate::server::Server;
 
 /// Rows as text.
 pub type Answer = Vec<Vec<String>>;
@@ -19,7 +22,7 @@ pub trait Session {
     fn run(&mut self, sql: &str) -> Result<Timed>;
 
     /// Runs statements in turn, and adds up their times and answers.
-    fn run_all(&mut self, statements: &[impl AsRef<str>]) -> Result<Timed> {
+    fn run_all(&mut self, statements: impl IntoIterator<Item: AsRef<str>>) -> Result<Timed> {
         let mut total = Timed { elapsed: Duration::ZERO, answer: Vec::new() };
         for sql in statements {
             let Timed { elapsed, answer } = self.run(sql.as_ref())?;
@@ -47,4 +50,26 @@ impl Session for Conn {
         }
         Ok(Timed { elapsed, answer })
     }
+}
+
+/// Shares the statements out among connections. Answers with the total of affected rows.
+pub fn in_parallel(server: &Server, connections: usize, statements: &[String]) -> Result<Timed> {
+    let connections = (0..connections).map(|_| server.connect()).collect::<Result<Vec<_>>>()?;
+    let next = AtomicUsize::new(0);
+    let work = |mut db: Conn| -> Result<u64> {
+        let mut affected = 0;
+        while let Some(sql) = statements.get(next.fetch_add(1, Ordering::Relaxed)) {
+            db.run(sql)?;
+            affected += db.affected_rows();
+        }
+        Ok(affected)
+    };
+    let started = Instant::now();
+    let affected = std::thread::scope(|scope| {
+        let workers: Vec<_> = connections.into_iter().map(|db| scope.spawn(|| work(db))).collect();
+        let join =
+            workers.into_iter().map(|worker| worker.join().map_err(|_| anyhow!("a panic"))?);
+        join.sum::<Result<u64>>()
+    })?;
+    Ok(Timed { elapsed: started.elapsed(), answer: vec![vec![affected.to_string()]] })
 }

@@ -119,14 +119,30 @@ pub fn run(server: &Server, column: &mut Column, options: &Options) -> Result<()
     }
     column.record("Load", Ok(Figure::Seconds(load.as_secs_f64()).into()));
     if column.system == System::Mysql {
-        db.run_all(&MYSQL_INDEXES)?;
+        db.run_all(MYSQL_INDEXES)?;
     }
     let analyze = TABLES.map(|(table, ..)| format!("analyze table {table}"));
     let analyze = db.run_all(&analyze).map(|timed| Figure::Seconds(timed.elapsed.as_secs_f64()));
     column.record("Analyze", analyze.map(Measurement::from));
     // A connection of its own for each query, because one that timed out cannot be used again.
     run_queries(column, options, |number| measure(&mut server.connect()?, number, options));
+    if !column.system.is_peer() {
+        let mib = options.small_budget_mib;
+        db.run(&format!("set global copra_query_memory = {}", u64::from(mib) << 20))?;
+        let slowest = chosen(options).try_fold(0.0, |slowest: f64, number| {
+            let sql = query(number, options.scale_factor)?;
+            let timed = server.connect()?.run(&sql)?;
+            check(number, &timed.answer, options).with_context(|| format!("Q{number}"))?;
+            Ok(slowest.max(timed.elapsed.as_secs_f64()))
+        });
+        let slowest = slowest.map(|seconds| Figure::Seconds(seconds).into());
+        column.record(&format!("Slowest under a {mib} MiB budget"), slowest);
+    }
     Ok(())
+}
+
+fn chosen(options: &Options) -> impl Iterator<Item = i32> {
+    (1..=22).filter(|number| options.queries.is_empty() || options.queries.contains(number))
 }
 
 pub fn run_on_duckdb(column: &mut Column, options: &Options) -> Result<()> {
@@ -152,7 +168,7 @@ fn run_queries(
     mut measure: impl FnMut(i32) -> Result<Measurement>,
 ) {
     let mut logs = Vec::new();
-    for number in (1..=22).filter(|n| options.queries.is_empty() || options.queries.contains(n)) {
+    for number in chosen(options) {
         let result = measure(number);
         logs.push(match result {
             Ok(Measurement { figure: Figure::Seconds(seconds), .. }) => Some(seconds.ln()),
@@ -169,13 +185,23 @@ fn run_queries(
 fn measure(db: &mut impl Session, number: i32, options: &Options) -> Result<Measurement> {
     let sql = query(number, options.scale_factor)?;
     let measurement = median(options.runs, |_| db.run(&sql))?;
-    if options.scale_factor == 1.0 {
-        let published = published_answer(number)?;
-        for answer in &measurement.answers {
-            report::agree(answer, &published).context("not the published answer")?;
+    measurement.answers.iter().try_for_each(|answer| check(number, answer, options))?;
+    Ok(measurement)
+}
+
+fn check(number: i32, answer: &Answer, options: &Options) -> Result<()> {
+    if options.scale_factor != 1.0 {
+        return Ok(());
+    }
+    let mut answer = answer.clone();
+    // `tpchgen`'s copy of this answer lacks each key's last two digits. The comparison between
+    // systems checks those.
+    if number == 11 {
+        for key in answer.iter_mut().filter_map(|row| row.first_mut()) {
+            key.truncate(key.len().saturating_sub(2));
         }
     }
-    Ok(measurement)
+    report::agree(&answer, &published_answer(number)?).context("not the published answer")
 }
 
 fn query(number: i32, scale_factor: f64) -> Result<String> {
