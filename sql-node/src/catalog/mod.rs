@@ -1,6 +1,7 @@
 //! The schemas of the cluster's databases, tables and views, and the counters that number things.
 
 mod cache;
+mod foreign_key;
 mod ids;
 mod schema;
 mod snapshot;
@@ -8,11 +9,13 @@ mod statistics;
 mod store;
 
 pub use cache::{CatalogCache, Edit};
+pub use foreign_key::{ForeignKey, Parent, Reference, ReferentialAction};
 pub use ids::IdAllocator;
 pub use schema::{
-    Check, Column, ColumnDefault, ColumnId, Database, INFORMATION_SCHEMA, Index, IndexId,
-    IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, View, same_name,
+    Check, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA, Index, IndexId,
+    IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock, View, quote_name,
+    same_name,
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};
-pub use store::{name_lock_key, writer_slot_key};
+pub use store::{name_lock_key, table_lock_key, writer_slot_key};

@@ -3,6 +3,8 @@
 //! These types are stored, by field name. A field added later needs `#[serde(default)]`, and a
 //! change that older nodes must not overlook needs a new format number in `store`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use copra_compute::codec::key;
 use copra_compute::codec::row::ColumnSpec;
 use copra_compute::{Collation, DataType, Value};
@@ -10,6 +12,8 @@ use copra_proto::metadata::KeyRange;
 use serde::{Deserialize, Serialize};
 
 pub use copra_compute::codec::row::ColumnId;
+
+use super::ForeignKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableId(pub u32);
@@ -53,9 +57,22 @@ pub struct Table {
     /// The secondary indexes. A write maintains all of them, whatever their state.
     pub indexes: Vec<Index>,
     pub checks: Vec<Check>,
+    /// In order of name.
+    pub foreign_keys: Vec<ForeignKey>,
+    /// An INSERT merges into the row that has its primary key. Such a table has no other unique
+    /// key, and no foreign key.
+    pub unique_mode: bool,
+    /// In unique mode, an inserted NULL keeps the stored value.
+    pub keep_on_null: bool,
+    /// VACUUM FULL merges runs up to this size. `None` is as large as the region.
+    pub max_runsize_mib: Option<u32>,
     /// The default for new columns.
     pub collation: Collation,
     pub comment: String,
+    /// Options such as `ROW_FORMAT`, by name. They are only shown.
+    pub storage_options: BTreeMap<String, String>,
+    /// When the table was created, in milliseconds since 1970.
+    pub created_ms: u64,
     /// The least value that AUTO_INCREMENT generates.
     pub auto_increment_start: u64,
     /// Ids are never reused, so a dropped column's cells can stay in the stored rows.
@@ -77,6 +94,8 @@ pub struct Column {
     pub on_update_now: bool,
     /// The row id of a table that declares no primary key. SQL cannot name it.
     pub hidden: bool,
+    /// The definition names a character set or collation, so SHOW CREATE TABLE does.
+    pub names_collation: bool,
     pub comment: String,
 }
 
@@ -101,6 +120,10 @@ pub struct Index {
     /// The index is complete in snapshots from this timestamp on. For the primary key, that is
     /// when the table was last truncated or rewritten.
     pub complete_since: u64,
+    /// Made for a foreign key, and dropped if another index comes to serve as well.
+    pub implicit: bool,
+    /// `USING BTREE` was written. It is only shown.
+    pub names_btree: bool,
     pub comment: String,
 }
 
@@ -138,6 +161,33 @@ pub struct View {
     pub query: String,
     /// The database of the query's unqualified table names.
     pub default_database: Option<String>,
+    pub definer: Definer,
+    /// `SQL SECURITY INVOKER`: the query runs with its reader's privileges, not its definer's.
+    pub invoker_rights: bool,
+    /// `UNDEFINED`, `MERGE` or `TEMPTABLE`. It is only shown.
+    pub algorithm: String,
+}
+
+/// The account that a view was created for. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definer {
+    pub user: String,
+    pub host: String,
+}
+
+/// What one session's LOCK TABLES holds. Tables are named by database and name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableLock {
+    pub id: u64,
+    pub connection: u32,
+    /// A read lock on every table.
+    pub all: bool,
+    pub read: BTreeSet<(String, String)>,
+    pub write: BTreeSet<(String, String)>,
+}
+
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 /// Whether two names of columns, indexes or savepoints are the same. Databases and tables are
@@ -166,6 +216,7 @@ impl Column {
             auto_increment: false,
             on_update_now: false,
             hidden: false,
+            names_collation: false,
             comment: String::new(),
         }
     }
@@ -189,6 +240,8 @@ impl Index {
             parts,
             state: IndexState::Public,
             complete_since: 0,
+            implicit: false,
+            names_btree: false,
             comment: String::new(),
         }
     }
@@ -208,8 +261,14 @@ impl Table {
             primary_key: Index::new(IndexId::PRIMARY, PRIMARY_KEY_NAME.into(), true, Vec::new()),
             indexes: Vec::new(),
             checks: Vec::new(),
+            foreign_keys: Vec::new(),
+            unique_mode: false,
+            keep_on_null: false,
+            max_runsize_mib: None,
             collation,
             comment: String::new(),
+            storage_options: BTreeMap::new(),
+            created_ms: 0,
             auto_increment_start: 1,
             next_column_id: 1,
             next_index_id: 1,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use copra_compute::{ErrorCode, Result, SqlError, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Database, Statistics, Table, TableId, View};
+use super::{Database, Statistics, Table, TableId, TableLock, View};
 
 /// A change copies the list of buckets and one bucket, however many tables there are.
 const BUCKETS: usize = 1024;
@@ -19,6 +19,7 @@ pub enum EntryKey {
     Relation { database: String, name: String },
     Statistics(TableId),
     Variable(String),
+    TableLock(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub enum Entry {
     Statistics(TableId, Arc<Statistics>),
     /// A system variable that SET GLOBAL has changed.
     Variable(String, Value),
+    TableLock(Arc<TableLock>),
 }
 
 /// What a name in a FROM clause stands for.
@@ -44,6 +46,7 @@ impl Entry {
             Self::Relation(relation) => relation.key(),
             Self::Statistics(table, _) => EntryKey::Statistics(*table),
             Self::Variable(name, _) => EntryKey::Variable(name.clone()),
+            Self::TableLock(lock) => EntryKey::TableLock(lock.id),
         }
     }
 }
@@ -90,8 +93,11 @@ struct Contents {
     head: Head,
     databases: Arc<BTreeMap<String, Arc<Database>>>,
     relations: Buckets<Relation>,
+    /// Each table with a foreign key, in the bucket of the name that the key refers to.
+    children: Buckets<Arc<Table>>,
     statistics: Buckets<(TableId, Arc<Statistics>)>,
     variables: BTreeMap<String, Value>,
+    table_locks: BTreeMap<u64, Arc<TableLock>>,
 }
 
 impl Catalog {
@@ -157,6 +163,17 @@ impl Catalog {
         found
     }
 
+    /// The tables that have a foreign key to this name, in order of id.
+    pub fn children(&self, database: &str, name: &str) -> Vec<&Arc<Table>> {
+        let bucket = self.contents.children.get((database, name)).iter();
+        let mut children: Vec<_> = bucket
+            .filter(|child| child.foreign_keys.iter().any(|key| key.parent() == (database, name)))
+            .collect();
+        children.sort_by_key(|child| child.id);
+        children.dedup_by_key(|child| child.id);
+        children
+    }
+
     pub fn statistics(&self, table: TableId) -> Option<Arc<Statistics>> {
         let bucket = self.contents.statistics.get(table);
         bucket.iter().find(|(id, _)| *id == table).map(|(_, statistics)| statistics.clone())
@@ -165,6 +182,10 @@ impl Catalog {
     /// The system variables that SET GLOBAL has changed.
     pub fn variables(&self) -> &BTreeMap<String, Value> {
         &self.contents.variables
+    }
+
+    pub fn table_locks(&self) -> impl Iterator<Item = &Arc<TableLock>> {
+        self.contents.table_locks.values()
     }
 
     /// Adds an entry, or replaces the one with its key.
@@ -176,17 +197,32 @@ impl Catalog {
                 Arc::make_mut(&mut contents.databases).insert(database.name.clone(), database);
             }
             Entry::Relation(relation) => {
+                if let Relation::Table(table) = &relation {
+                    for key in &table.foreign_keys {
+                        contents.children.get_mut(key.parent()).push(table.clone());
+                    }
+                }
                 contents.relations.get_mut(relation.full_name()).push(relation.clone())
             }
             Entry::Statistics(table, statistics) => {
                 contents.statistics.get_mut(table).push((table, statistics))
             }
             Entry::Variable(name, value) => drop(contents.variables.insert(name, value)),
+            Entry::TableLock(lock) => drop(contents.table_locks.insert(lock.id, lock)),
         }
     }
 
     pub fn remove(&mut self, key: &EntryKey) {
+        let table = match key {
+            EntryKey::Relation { database, name } => self.table(database, name),
+            _ => None,
+        };
         let contents = Arc::make_mut(&mut self.contents);
+        if let Some(table) = table {
+            for key in &table.foreign_keys {
+                contents.children.get_mut(key.parent()).retain(|child| !Arc::ptr_eq(child, &table));
+            }
+        }
         match key {
             EntryKey::Database(name) => drop(Arc::make_mut(&mut contents.databases).remove(name)),
             EntryKey::Relation { database, name } => {
@@ -200,6 +236,7 @@ impl Catalog {
                 contents.statistics.get_mut(table).retain(|(id, _)| id != table)
             }
             EntryKey::Variable(name) => drop(contents.variables.remove(name)),
+            EntryKey::TableLock(id) => drop(contents.table_locks.remove(id)),
         }
     }
 

@@ -8,6 +8,8 @@
 //! | 4        | table id and index id        | a [`Dropped`] keyspace                 |
 //! | 5        | database and table name      | none: these keys are only ever locked  |
 //! | 6        | table id and slot number     | none, likewise                         |
+//! | 7        | id of a LOCK TABLES          | none, likewise                         |
+//! | 8        | batch job id, then page      | a job or a page: see `batch`           |
 //!
 //! A value is an ordinary row of two cells: the format number, and MessagePack with field names.
 
@@ -31,6 +33,7 @@ const CHANGES: u32 = 3;
 const DROPPED: u32 = 4;
 const NAME_LOCKS: u32 = 5;
 const WRITER_SLOTS: u32 = 6;
+const TABLE_LOCKS: u32 = 7;
 
 /// Keys that nothing will read again once the safe point has passed `dropped_at`.
 #[derive(Serialize, Deserialize)]
@@ -58,6 +61,7 @@ pub(super) fn entry_key(entry: &EntryKey) -> Bytes {
         }
         EntryKey::Statistics(table) => key(ENTRIES, &[b"s", &table.0.to_be_bytes()]),
         EntryKey::Variable(name) => key(ENTRIES, &[b"v", name.as_bytes()]),
+        EntryKey::TableLock(id) => key(ENTRIES, &[b"l", &id.to_be_bytes()]),
     }
 }
 
@@ -81,6 +85,11 @@ pub fn name_lock_key(database: &str, name: &str) -> Bytes {
 /// A key whose lock says that some node's transactions have written the table.
 pub fn writer_slot_key(table: TableId, slot: u8) -> Bytes {
     key(WRITER_SLOTS, &[&table.0.to_be_bytes(), &[slot]])
+}
+
+/// A key that is locked for as long as the session that holds a LOCK TABLES lives.
+pub fn table_lock_key(id: u64) -> Bytes {
+    key(TABLE_LOCKS, &[&id.to_be_bytes()])
 }
 
 pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {

@@ -161,3 +161,26 @@ pub async fn recover_abandoned(node: &SqlNode, catalog: &Catalog) -> Result<()> 
     }
     Ok(())
 }
+
+/// Returns once no write that was planned before this call can still commit to these tables.
+pub async fn outlast_writers(
+    node: &SqlNode,
+    names: Vec<(String, String)>,
+    wait: LockWait,
+) -> Result<()> {
+    let (claim, catalog) = Claim::take(node, names, wait).await?;
+    let names = claim.names.iter();
+    let mut tables: Vec<_> =
+        names.filter_map(|(database, name)| catalog.table(database, name)).collect();
+    tables.sort_by_key(|table| table.id);
+    tables.dedup_by_key(|table| table.id);
+    let outcome = async {
+        retire(node, &tables).await?;
+        let mut edit = node.catalog().edit().await?;
+        for table in &tables {
+            replace(&mut edit, table, Some(Table::clone(table)))?;
+        }
+        edit.commit().await
+    };
+    claim.release(outcome.await).await
+}

@@ -98,7 +98,8 @@ async fn store(context: DdlContext<'_>, table: Table, if_not_exists: bool) -> Re
         let tolerated = if_not_exists && error.code == ErrorCode::TableExists;
         return context.tolerate(error, tolerated).map(|()| false);
     }
-    edit.put_table(Table { id: context.node.ids().table_id().await?, ..table })?;
+    let (id, created_ms) = (context.node.ids().table_id().await?, context.node.env().wall_ms());
+    edit.put_table(Table { id, created_ms, ..table })?;
     edit.commit().await.map(|()| true)
 }
 

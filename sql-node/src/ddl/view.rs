@@ -9,7 +9,7 @@ use super::draft::duplicate_column;
 use super::names::{self, Named};
 use super::syntax::{CreateView, ExistingView};
 use super::{DdlContext, require_free};
-use crate::catalog::{Entry, Relation, View};
+use crate::catalog::{Definer, Entry, Relation, View};
 use crate::parser::ast::TableName;
 use crate::{parser, planner};
 
@@ -30,9 +30,25 @@ pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Resu
         (ExistingView::Require, Err(missing)) => return Err(missing),
     }
     let default_database = context.session.database().map(String::from);
-    let view = View { database, name, columns, query: create.query.clone(), default_database };
+    let view = View {
+        database,
+        name,
+        columns,
+        query: create.query.clone(),
+        default_database,
+        definer: create.definer.clone().map_or_else(|| current_user(context), Ok)?,
+        invoker_rights: create.invoker_rights,
+        algorithm: create.algorithm.into(),
+    };
     edit.put(Entry::Relation(Relation::View(Arc::new(view))))?;
     edit.commit().await
+}
+
+fn current_user(context: DdlContext) -> Result<Definer> {
+    let account = context.session.function("current_user", &[])?;
+    let parts = account.as_ref().and_then(|text| text.as_literal()?.as_str()?.rsplit_once('@'));
+    let (user, host) = parts.ok_or_else(|| SqlError::internal("the session has no account"))?;
+    Ok(Definer { user: user.into(), host: host.into() })
 }
 
 fn column_names(context: DdlContext, create: &CreateView) -> Result<Vec<String>> {

@@ -7,6 +7,7 @@ mod table;
 
 pub use statement::parse;
 
+use crate::catalog::Definer;
 use crate::parser::ast::{Expr, TableName};
 
 #[derive(Clone, Debug)]
@@ -223,6 +224,10 @@ pub enum Position {
 pub struct CreateView {
     pub name: TableName,
     pub existing: ExistingView,
+    /// `None` is the current user.
+    pub definer: Option<Definer>,
+    pub invoker_rights: bool,
+    pub algorithm: &'static str,
     pub columns: Vec<String>,
     pub query: String,
 }

@@ -3,7 +3,9 @@
 use copra_compute::{Result, SqlError};
 
 use super::{Alteration, CreateView, Ddl, ExistingView, KeyKind, TextOptions, alter, table};
+use crate::catalog::Definer;
 use crate::parser::Cursor;
+use crate::parser::ast::Variable;
 
 /// Objects that MySQL can create, alter or drop and Copra does not have.
 const MISSING_OBJECTS: [&str; 12] = [
@@ -130,22 +132,13 @@ fn database_options(cursor: &mut Cursor) -> Result<TextOptions> {
 }
 
 fn view(cursor: &mut Cursor, verb: &str, existing: ExistingView) -> Result<Ddl> {
-    // With one account and no updatable views, these three clauses cannot change a result.
-    if cursor.eat("ALGORITHM =")
-        && !["UNDEFINED", "MERGE", "TEMPTABLE"].iter().any(|word| cursor.eat(word))
-    {
-        return Err(cursor.error());
+    let mut algorithm = "UNDEFINED";
+    if cursor.eat("ALGORITHM =") {
+        let named = ["UNDEFINED", "MERGE", "TEMPTABLE"].into_iter().find(|word| cursor.eat(word));
+        algorithm = named.ok_or_else(|| cursor.error())?;
     }
-    if cursor.eat("DEFINER =") {
-        if cursor.eat("CURRENT_USER") {
-            cursor.eat("( )");
-        } else {
-            cursor.identifier_or_string()?;
-            // `@host` reads as a user variable.
-            cursor.variable()?;
-        }
-    }
-    let _ = cursor.eat("SQL SECURITY DEFINER") || cursor.eat("SQL SECURITY INVOKER");
+    let definer = cursor.after("DEFINER =", definer)?.flatten();
+    let invoker_rights = !cursor.eat("SQL SECURITY DEFINER") && cursor.eat("SQL SECURITY INVOKER");
     if !cursor.eat("VIEW") {
         return Err(unknown_object(cursor, verb));
     }
@@ -160,5 +153,28 @@ fn view(cursor: &mut Cursor, verb: &str, existing: ExistingView) -> Result<Ddl> 
     if cursor.peek_is("WITH") {
         return Err(SqlError::unsupported("WITH CHECK OPTION"));
     }
-    Ok(Ddl::CreateView(CreateView { name, existing, columns, query }))
+    Ok(Ddl::CreateView(CreateView {
+        name,
+        existing,
+        definer,
+        invoker_rights,
+        algorithm,
+        columns,
+        query,
+    }))
+}
+
+fn definer(cursor: &mut Cursor) -> Result<Option<Definer>> {
+    if cursor.eat("CURRENT_USER") {
+        cursor.eat("( )");
+        return Ok(None);
+    }
+    let user = cursor.identifier_or_string()?;
+    // `@host` reads as a user variable.
+    let host = match cursor.variable()? {
+        Some(Variable::User(host)) => host,
+        Some(Variable::System { .. }) => return Err(cursor.error()),
+        None => "%".into(),
+    };
+    Ok(Some(Definer { user, host }))
 }

@@ -2,11 +2,8 @@
 
 use copra_compute::{Collation, TimeZone, TypeKind, Value};
 
+pub use crate::catalog::quote_name;
 use crate::catalog::{Column, ColumnDefault, Database, Index, IndexId, KeyRole, Table, View};
-
-pub fn quote_name(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
 
 fn quote_text(text: &str) -> String {
     let escapes = [('\\', "\\\\"), ('\'', "''"), ('\n', "\\n"), ('\r', "\\r"), ('\0', "\\0")];
@@ -37,7 +34,11 @@ pub fn create_database(database: &Database, if_not_exists: bool) -> String {
 pub fn create_view(view: &View) -> String {
     let columns: Vec<_> = view.columns.iter().map(|name| quote_name(name)).collect();
     format!(
-        "CREATE ALGORITHM=UNDEFINED DEFINER=`root`@`localhost` SQL SECURITY DEFINER VIEW {} ({}) AS {}",
+        "CREATE ALGORITHM={} DEFINER={}@{} SQL SECURITY {} VIEW {} ({}) AS {}",
+        view.algorithm,
+        quote_name(&view.definer.user),
+        quote_name(&view.definer.host),
+        if view.invoker_rights { "INVOKER" } else { "DEFINER" },
         quote_name(&view.name),
         columns.join(","),
         view.query
