@@ -45,7 +45,7 @@ pub async fn run(addr: &str, out: &mut impl std::io::Write) -> Result<()> {
                 }
                 Some(Part::Summary(_)) => break,
                 Some(Part::Error(error)) => return Err(error.into()),
-                Some(Part::Columns(_)) | None => {}
+                _ => {}
             }
         }
     }

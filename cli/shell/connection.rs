@@ -60,7 +60,7 @@ impl Connection {
     pub async fn run(&mut self, statement: &str) -> Result<Result<Answer, sql::Error>> {
         let started = Instant::now();
         let database = self.database.take().unwrap_or_default();
-        let request = ExecuteRequest { sql: statement.to_owned(), database, params: Vec::new() };
+        let request = ExecuteRequest { sql: statement.to_owned(), database, ..Default::default() };
         // If the stream has ended, reading it tells why.
         let _ = self.requests.send(request).await;
 
@@ -88,7 +88,7 @@ impl Connection {
                     self.in_transaction = error.in_transaction;
                     return Ok(Err(error));
                 }
-                None => {}
+                _ => {}
             }
         }
     }

@@ -7,6 +7,7 @@
 pub mod catalog;
 mod ddl;
 mod executor;
+pub mod load;
 mod node;
 mod parser;
 mod planner;

@@ -9,6 +9,7 @@ mod context;
 mod dispatch;
 mod information_schema;
 mod interrupt;
+mod load;
 mod maintenance;
 mod outcome;
 mod prepared;
@@ -100,6 +101,8 @@ pub struct Session {
     /// The running statement's settings and warnings.
     eval: EvalContext,
     result: Option<PendingResult>,
+    /// Set while a statement runs whose client can send a file.
+    file_offer: Option<crate::load::FileOffer>,
 }
 
 /// The rows of the last statement that have not been fetched.
@@ -158,6 +161,7 @@ impl Session {
             kill: KillHandle::default(),
             eval: EvalContext::default(),
             result: None,
+            file_offer: None,
         })
     }
 
