@@ -45,7 +45,7 @@ pub use error::sql_error;
 use node::Node;
 use scope::Scope;
 pub use statistics::Statistics;
-pub use write::{Written, write};
+pub use write::{RowStream, StreamedRow, Written, write};
 
 use crate::planner::plan::{Operator, Plan};
 

@@ -359,6 +359,8 @@ pub enum InsertSource {
     },
     Rows(Vec<Vec<Expr>>),
     Query(Box<Query>),
+    /// No text parses to this: LOAD DATA makes it.
+    Stream(crate::executor::RowStream),
 }
 
 /// The part that UPDATE and DELETE share: which rows they change.

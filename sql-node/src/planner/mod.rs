@@ -132,7 +132,7 @@ fn plan_write(write: Write, mut columns: Columns, context: &dyn Context) -> Resu
         Operator::Insert(insert) => match &insert.rows {
             InsertRows::Literals(values) => Some(values.len() / insert.columns.len()),
             InsertRows::Exprs(rows) => Some(rows.len()),
-            InsertRows::Input => None,
+            InsertRows::Input | InsertRows::Stream(_) => None,
         },
         _ => None,
     };

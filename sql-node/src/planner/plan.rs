@@ -200,6 +200,7 @@ pub enum InsertRows {
     Exprs(Vec<Vec<Option<Expr>>>),
     /// The leading columns of the plan's input, which may be reading the target.
     Input,
+    Stream(crate::executor::RowStream),
 }
 
 #[derive(Clone, Debug)]

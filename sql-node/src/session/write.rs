@@ -9,7 +9,7 @@ use super::Session;
 use super::query::Stop;
 use crate::catalog::Table;
 use crate::executor::{self, Rows, Written, sql_error};
-use crate::planner::plan::{Operator, Plan};
+use crate::planner::plan::{InsertRows, Operator, Plan};
 
 impl Session {
     pub(super) async fn write(
@@ -107,12 +107,18 @@ impl Session {
         match transaction.commit().await {
             Ok(_) => Ok(written),
             Err(KvError::AlreadyExists { key }) => Err(written.duplicate_error(&key).into()),
-            Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost)) => {
+            Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost))
+                if can_repeat(plan) =>
+            {
                 Err(Stop::Retry(sql_error(error)))
             }
             Err(error) => Err(sql_error(error).into()),
         }
     }
+}
+
+fn can_repeat(plan: &Plan) -> bool {
+    !matches!(&plan.operator, Operator::Insert(insert) if matches!(insert.rows, InsertRows::Stream(_)))
 }
 
 fn written_tables(plan: &Plan) -> Vec<Arc<Table>> {

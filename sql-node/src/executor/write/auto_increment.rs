@@ -29,8 +29,13 @@ pub(super) fn counter_value(value: &Value) -> Option<u64> {
 }
 
 impl<'a> Numbering<'a> {
-    pub fn new(table: Arc<Table>, ids: &'a IdAllocator, rows: usize) -> Self {
-        Self { table, ids, rows_left: rows as u64, reserved: 0..0, unobserved: None }
+    pub fn new(table: Arc<Table>, ids: &'a IdAllocator) -> Self {
+        Self { table, ids, rows_left: 0, reserved: 0..0, unobserved: None }
+    }
+
+    /// Announces rows before they are filled in. Those announced together get consecutive values.
+    pub fn expect(&mut self, rows: usize) {
+        self.rows_left += rows as u64;
     }
 
     /// Fills in the statement's next rows. Returns for each whether it got a generated value.

@@ -23,6 +23,7 @@ enum Supply<'a> {
     /// Expressions, and the row of subquery values that they are over.
     Exprs(&'a [Vec<Option<Expr>>], &'a [Value]),
     Selected(RecordBatch, &'a [DataType]),
+    Streamed(Arc<Vec<super::StreamedRow>>, Arc<[DataType]>),
 }
 
 impl Supply<'_> {
@@ -31,6 +32,7 @@ impl Supply<'_> {
             Self::Literals(_, rows) => rows.len(),
             Self::Exprs(rows, _) => rows.len(),
             Self::Selected(rows, _) => rows.num_rows(),
+            Self::Streamed(rows, _) => rows.len(),
         }
     }
 
@@ -55,6 +57,14 @@ impl Supply<'_> {
             Self::Exprs(rows, input) => {
                 let rows = rows.iter().zip(first..);
                 rows.map(|(exprs, number)| maker.of_exprs(exprs, input, number)).collect()
+            }
+            Self::Streamed(rows, types) => {
+                let (rows, types) = (rows.clone(), types.clone());
+                pool::run(env, rows.len(), move || {
+                    let rows = rows.iter().zip(first..);
+                    rows.map(|(values, number)| maker.of_streamed(values, &types, number)).collect()
+                })
+                .await
             }
             Self::Selected(rows, types) => {
                 let (rows, types) = (rows.clone(), types.to_vec());
@@ -149,6 +159,7 @@ async fn run_once(
                 .map(|rows| Supply::Exprs(rows, &subqueries))
                 .collect()
         }
+        InsertRows::Stream(_) => Vec::new(),
         InsertRows::Input => {
             let slices = batches.iter().flat_map(|rows| {
                 chunks(rows.num_rows()).map(|range| rows.slice(range.start, range.len()))
@@ -157,15 +168,29 @@ async fn run_once(
         }
     };
 
-    let records: usize = supplies.iter().map(Supply::len).sum();
+    let mut records: usize = supplies.iter().map(Supply::len).sum();
     let is_lone_row = records == 1 && !matches!(insert.rows, InsertRows::Input);
     let mut inserter = Inserter { insert, writer, tally: Tally::default(), unchecked: Vec::new() };
-    inserter.store_all(&supplies, is_lone_row, writing).await?;
+    inserter.store_all(&supplies, is_lone_row, 1, writing).await?;
+    if let InsertRows::Stream(stream) = &insert.rows {
+        let mut chunks = stream.take()?;
+        while let Some(rows) = futures::TryStreamExt::try_next(&mut chunks).await? {
+            let supplies = [Supply::Streamed(Arc::new(rows), stream.types.clone())];
+            inserter.store_all(&supplies, false, records as u64 + 1, writing).await?;
+            records += supplies[0].len();
+        }
+    }
 
     let Inserter { writer, tally, unchecked, .. } = inserter;
     let affected = tally.inserted + tally.deleted + 2 * tally.updated;
     let mut info = String::new();
-    if !is_lone_row {
+    if matches!(insert.rows, InsertRows::Stream(_)) {
+        let (deleted, skipped) = (tally.deleted, records as u64 - tally.inserted);
+        let warnings = writer.context.warning_count();
+        info = format!(
+            "Records: {records}  Deleted: {deleted}  Skipped: {skipped}  Warnings: {warnings}"
+        );
+    } else if !is_lone_row {
         let duplicates = match insert.ignore {
             true => records as u64 - tally.inserted - tally.updated,
             false => tally.deleted + tally.updated,
@@ -196,6 +221,7 @@ impl Inserter<'_> {
         &mut self,
         supplies: &[Supply<'_>],
         is_lone_row: bool,
+        mut number: u64,
         writing: &mut Writing<'_>,
     ) -> Result<()> {
         let records = supplies.iter().map(Supply::len).sum();
@@ -204,11 +230,11 @@ impl Inserter<'_> {
         }
         let insert = self.insert;
         let maker = Arc::new(RowMaker::new(insert, is_lone_row, &writing.context.eval)?);
-        let mut numbering = Numbering::new(insert.target.table.clone(), writing.ids, records);
+        let mut numbering = Numbering::new(insert.target.table.clone(), writing.ids);
+        numbering.expect(records);
         let may_conflict = insert.ignore || !matches!(insert.on_conflict, OnConflict::Fail);
         let mut resolver =
             may_conflict.then(|| Resolver::new(self.writer.clone(), &insert.on_conflict));
-        let mut number = 1;
         for supply in supplies {
             let mut rows =
                 supply.rows(maker.clone(), insert.columns.len(), number, writing).await?;

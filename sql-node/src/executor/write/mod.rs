@@ -8,6 +8,7 @@ mod columns;
 mod conflict;
 mod insert;
 mod new_rows;
+mod row_stream;
 mod table;
 mod update;
 
@@ -23,6 +24,7 @@ use super::statistics::Counters;
 use super::{Context, sql_error};
 use crate::catalog::IdAllocator;
 use crate::planner::plan::{Operator, Plan};
+pub use row_stream::{RowStream, StreamedRow};
 use table::TableWriter;
 
 /// How many rows are converted, encoded and locked at a time.

@@ -112,6 +112,19 @@ impl RowMaker {
         })
     }
 
+    pub fn of_streamed(
+        &self,
+        values: &[Option<Value>],
+        types: &[DataType],
+        number: u64,
+    ) -> Result<Vec<Value>> {
+        self.make(number, |nth, column| {
+            let convert =
+                |value| columns::convert(value, &types[nth], column, number, &self.context);
+            values[nth].as_ref().map(convert).transpose()
+        })
+    }
+
     pub fn of_exprs(
         &self,
         exprs: &[Option<Expr>],

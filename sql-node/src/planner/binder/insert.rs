@@ -44,7 +44,12 @@ impl Binder<'_> {
             InsertSource::Literals { width, values } if *width == columns.len() => {
                 (InsertRows::Literals(values.clone()), None)
             }
-            InsertSource::Literals { .. } => return Err(wrong_value_count(0)),
+            InsertSource::Stream(rows) if rows.types.len() == columns.len() => {
+                (InsertRows::Stream(rows.clone()), None)
+            }
+            InsertSource::Literals { .. } | InsertSource::Stream(_) => {
+                return Err(wrong_value_count(0));
+            }
             InsertSource::Rows(rows) => {
                 self.in_block(|binder| binder.value_rows(&table, rows, &columns))?
             }

@@ -24,6 +24,7 @@ pub(super) struct Config {
     pub autocommit: bool,
     pub read_committed: bool,
     pub read_only: bool,
+    pub foreign_key_checks: bool,
     pub sql_mode: SqlMode,
     pub time_zone: TimeZone,
     pub parser: parser::Options,
@@ -76,6 +77,7 @@ impl Variables {
             autocommit: flag("autocommit")?,
             read_committed: is_read_committed(&value("transaction_isolation")?),
             read_only: flag("transaction_read_only")?,
+            foreign_key_checks: flag("foreign_key_checks")?,
             sql_mode,
             time_zone: TimeZone::parse(&text("time_zone")?)?,
             parser: parser::Options {
