@@ -12,9 +12,9 @@ pub use cache::{CatalogCache, Edit};
 pub use foreign_key::{ForeignKey, Parent, Reference, ReferentialAction};
 pub use ids::IdAllocator;
 pub use schema::{
-    Check, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA, Index, IndexId,
-    IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock, View, quote_name,
-    same_name,
+    Check, CheckOption, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA,
+    Index, IndexId, IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock,
+    View, quote_name, same_name,
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};

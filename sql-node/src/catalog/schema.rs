@@ -166,6 +166,23 @@ pub struct View {
     pub invoker_rights: bool,
     /// `UNDEFINED`, `MERGE` or `TEMPTABLE`. It is only shown.
     pub algorithm: String,
+    pub check_option: Option<CheckOption>,
+}
+
+/// `WITH ... CHECK OPTION`: a row written through the view must be one that it shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CheckOption {
+    Local,
+    Cascaded,
+}
+
+impl CheckOption {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "LOCAL",
+            Self::Cascaded => "CASCADED",
+        }
+    }
 }
 
 /// The account that a view was created for. It need not exist.

@@ -39,6 +39,7 @@ pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Resu
         definer: create.definer.clone().map_or_else(|| current_user(context), Ok)?,
         invoker_rights: create.invoker_rights,
         algorithm: create.algorithm.into(),
+        check_option: create.check_option,
     };
     edit.put(Entry::Relation(Relation::View(Arc::new(view))))?;
     edit.commit().await

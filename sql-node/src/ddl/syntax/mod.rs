@@ -7,7 +7,7 @@ mod table;
 
 pub use statement::parse;
 
-use crate::catalog::Definer;
+use crate::catalog::{CheckOption, Definer};
 use crate::parser::ast::{Expr, TableName};
 
 #[derive(Clone, Debug)]
@@ -228,6 +228,7 @@ pub struct CreateView {
     pub definer: Option<Definer>,
     pub invoker_rights: bool,
     pub algorithm: &'static str,
+    pub check_option: Option<CheckOption>,
     pub columns: Vec<String>,
     pub query: String,
 }

@@ -3,7 +3,7 @@
 use copra_compute::{Result, SqlError};
 
 use super::{Alteration, CreateView, Ddl, ExistingView, KeyKind, TextOptions, alter, table};
-use crate::catalog::Definer;
+use crate::catalog::{CheckOption, Definer};
 use crate::parser::Cursor;
 use crate::parser::ast::Variable;
 
@@ -150,15 +150,18 @@ fn view(cursor: &mut Cursor, verb: &str, existing: ExistingView) -> Result<Ddl> 
     }
     cursor.expect("AS")?;
     let query = table::query_text(cursor)?;
-    if cursor.peek_is("WITH") {
-        return Err(SqlError::unsupported("WITH CHECK OPTION"));
-    }
+    let check_option = cursor.after("WITH", |cursor| {
+        let is_local = !cursor.eat("CASCADED") && cursor.eat("LOCAL");
+        cursor.expect("CHECK OPTION")?;
+        Ok(if is_local { CheckOption::Local } else { CheckOption::Cascaded })
+    })?;
     Ok(Ddl::CreateView(CreateView {
         name,
         existing,
         definer,
         invoker_rights,
         algorithm,
+        check_option,
         columns,
         query,
     }))

@@ -34,14 +34,17 @@ pub fn create_database(database: &Database, if_not_exists: bool) -> String {
 pub fn create_view(view: &View) -> String {
     let columns: Vec<_> = view.columns.iter().map(|name| quote_name(name)).collect();
     format!(
-        "CREATE ALGORITHM={} DEFINER={}@{} SQL SECURITY {} VIEW {} ({}) AS {}",
+        "CREATE ALGORITHM={} DEFINER={}@{} SQL SECURITY {} VIEW {} ({}) AS {}{}",
         view.algorithm,
         quote_name(&view.definer.user),
         quote_name(&view.definer.host),
         if view.invoker_rights { "INVOKER" } else { "DEFINER" },
         quote_name(&view.name),
         columns.join(","),
-        view.query
+        view.query,
+        view.check_option
+            .map(|option| format!(" WITH {} CHECK OPTION", option.name()))
+            .unwrap_or_default()
     )
 }
 
