@@ -18,7 +18,8 @@ use tokio::time::{self, MissedTickBehavior};
 use crate::apply::Installer;
 use crate::group::Proposal;
 use crate::host::{Context, TaskGuard};
-use crate::outbox::Outbox;
+use crate::lease::HEARTBEAT_TICKS;
+use crate::outbox::{self, Outbox};
 use crate::replica::{Replica, Surroundings};
 use crate::snapshot::Verdict;
 use crate::{Fatal, ReplicaState, StateMachine, Status, Vacancy};
@@ -34,6 +35,7 @@ const TICKS_PER_PURGE: u64 = 20;
 pub(crate) enum Command<M: StateMachine> {
     Group(RegionId, Request<M>),
     Messages(NodeId, Vec<(RegionId, Message)>),
+    Pulse(NodeId),
     Reserve {
         group: RegionId,
         peer: PeerId,
@@ -95,7 +97,6 @@ pub(crate) struct Driver<M: StateMachine> {
     /// The tick in which `writing` began.
     writing_since: u64,
     purging: Option<BoxFuture<'static, io::Result<Vec<RegionId>>>>,
-    ticks: u64,
     stopping: bool,
 }
 
@@ -107,14 +108,21 @@ impl<M: StateMachine> Driver<M> {
         stored: Vec<(RegionId, ReplicaState)>,
     ) -> Self {
         Self {
-            around: Surroundings { context, guard, driver, outbox: Outbox::default() },
+            around: Surroundings {
+                context,
+                guard,
+                driver,
+                outbox: Outbox::default(),
+                ticks: 0,
+                pulses: BTreeMap::new(),
+                awaiting_pulse: BTreeSet::new(),
+            },
             stored,
             replicas: BTreeMap::new(),
             touched: BTreeSet::new(),
             writing: None,
             writing_since: 0,
             purging: None,
-            ticks: 0,
             stopping: false,
         }
     }
@@ -189,7 +197,7 @@ impl<M: StateMachine> Driver<M> {
                 log.write(batch.changes, !batch.waiting.is_empty())?;
                 Ok((number, batch.waiting))
             };
-            self.writing_since = self.ticks;
+            self.writing_since = self.around.ticks;
             self.writing = Some(config.env.blocking(write).boxed());
         }
     }
@@ -205,7 +213,7 @@ impl<M: StateMachine> Driver<M> {
 
     fn tick(&mut self) {
         let is_stalled =
-            self.writing.is_some() && self.ticks >= self.writing_since + STALLED_WRITE_TICKS;
+            self.writing.is_some() && self.around.ticks >= self.writing_since + STALLED_WRITE_TICKS;
         for (id, replica) in &mut self.replicas {
             if is_stalled {
                 replica.yield_to_faster_disks(&mut self.around);
@@ -214,8 +222,13 @@ impl<M: StateMachine> Driver<M> {
                 self.touched.insert(*id);
             }
         }
-        self.ticks += 1;
-        if self.ticks.is_multiple_of(TICKS_PER_PURGE) && self.purging.is_none() {
+        self.around.ticks += 1;
+        if self.around.ticks.is_multiple_of(HEARTBEAT_TICKS as u64) {
+            for node in std::mem::take(&mut self.around.awaiting_pulse) {
+                outbox::send_pulse(&self.around.context.config, node);
+            }
+        }
+        if self.around.ticks.is_multiple_of(TICKS_PER_PURGE) && self.purging.is_none() {
             let config = &self.around.context.config;
             let log = config.log.clone();
             self.purging = Some(config.env.blocking(move || log.purge()).boxed());
@@ -255,6 +268,7 @@ impl<M: StateMachine> Driver<M> {
                     }
                 }
             }
+            Command::Pulse(from) => drop(self.around.pulses.insert(from, self.around.ticks)),
             Command::Reserve { group, peer, parent, reply } => {
                 let parent_replica = parent.and_then(|id| self.replicas.get_mut(&id));
                 let campaign = parent_replica.is_some_and(Replica::announce_split);

@@ -16,6 +16,8 @@ use crate::{Fatal, StateMachine, Vacancy};
 /// The largest entry that can be proposed. One must fit in a message of the transport.
 pub const MAX_ENTRY_BYTES: usize = 32 << 20;
 
+const KEEPING_UP_ENTRIES: u64 = 64;
+
 /// Why a proposal has no reply. Only after `Unknown` can the entry still take effect.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProposeError {
@@ -46,6 +48,15 @@ pub struct Status {
     pub applied: u64,
     /// On a leader, the last index known to be synced on each replica.
     pub matched: Vec<(PeerId, u64)>,
+}
+
+impl Status {
+    /// Whether, as its leader knows, a replica has data and is at most a moment behind.
+    pub fn keeps_up(&self, peer: PeerId) -> bool {
+        let matched =
+            self.matched.iter().find(|(id, _)| *id == peer).map_or(0, |(_, index)| *index);
+        matched > 0 && matched >= self.truncated && matched + KEEPING_UP_ENTRIES >= self.committed
+    }
 }
 
 /// What the driver and the apply task publish, so that a read needs neither.
@@ -219,6 +230,28 @@ impl<M: StateMachine> Group<M> {
     /// Starts handing leadership to `to`. Proposals are refused meanwhile.
     pub fn transfer_leader(&self, to: PeerId) {
         self.request(Request::TransferLeader(to));
+    }
+
+    /// Hands leadership to whichever of `candidates` has most of the log, and waits for the
+    /// outcome. Returns whether this replica has stopped leading.
+    pub async fn hand_over(&self, candidates: &[PeerId]) -> bool {
+        let Some(status) = self.status().await.filter(|status| status.is_leader) else {
+            return true;
+        };
+        let able = status
+            .matched
+            .iter()
+            .filter(|(peer, _)| candidates.contains(peer) && status.keeps_up(*peer));
+        let Some((successor, _)) = able.max_by_key(|(_, matched)| *matched) else { return false };
+        self.transfer_leader(*successor);
+        loop {
+            let changed = self.shared.changed.notified();
+            // A transfer that fails ends the term too.
+            if self.shared.leading.load(SeqCst) != status.term {
+                return true;
+            }
+            changed.await;
+        }
     }
 
     /// `None` once the replica or the host has stopped.

@@ -1,7 +1,7 @@
 //! Starting and stopping the host, and opening groups on it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use copra_proto::env::Env;
@@ -12,7 +12,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::driver::{Command, Driver, Request};
 use crate::lease::Clock;
 use crate::snapshot::{Inbound, SnapshotSender};
-use crate::{Application, Fatal, Group, LogStore, StateMachine};
+use crate::storage::entry_bytes;
+use crate::{Application, Entry, Fatal, Group, LogStore, StateMachine};
+
+const SMALL_BYTES: u64 = 1024;
 
 /// Gives a node's present address. Called for every batch sent, so it must not block.
 pub type Resolver = Arc<dyn Fn(NodeId) -> Option<String> + Send + Sync>;
@@ -56,10 +59,17 @@ pub(crate) struct Context {
     pub snapshots: SnapshotSender,
     /// The bytes that the driver may still read from the log in this turn.
     pub read_budget: Arc<AtomicU64>,
+    disk_full: AtomicBool,
     failure: watch::Sender<Option<Fatal>>,
 }
 
 impl Context {
+    /// With a full disk a follower takes only small entries: those that end transactions, free
+    /// space or move replicas.
+    pub fn refuses(&self, entries: &[Entry]) -> bool {
+        self.disk_full.load(Relaxed) && entries.iter().map(entry_bytes).sum::<u64>() > SMALL_BYTES
+    }
+
     /// Stops the host. The first cause is the one reported.
     pub fn fail(&self, cause: Fatal) {
         self.failure.send_if_modified(|failure| {
@@ -132,6 +142,7 @@ impl<M: StateMachine> Host<M> {
             clock: Clock::start(),
             snapshots: SnapshotSender::default(),
             read_budget: Arc::default(),
+            disk_full: AtomicBool::new(false),
             failure: watch::Sender::new(None),
         });
         let (tasks, running) = watch::channel(());
@@ -153,6 +164,11 @@ impl<M: StateMachine> Host<M> {
         peer: PeerId,
     ) -> Result<Option<Vacancy<M>>, Fatal> {
         Vacancy::reserve(&self.driver, group, peer, None).await
+    }
+
+    /// Whether followers must stop growing the log, which cannot survive a failed write.
+    pub fn set_disk_full(&self, full: bool) {
+        self.context.disk_full.store(full, Relaxed);
     }
 
     /// The receiving end of the transport.

@@ -97,6 +97,15 @@ impl Lease {
         self.reads.push_back((self.round, reply));
     }
 
+    pub fn has_reads(&self) -> bool {
+        !self.reads.is_empty()
+    }
+
+    /// Whether `peer` has answered a round that began after that time.
+    pub fn echoed_since(&self, peer: u64, time_ns: u64) -> bool {
+        self.echoed.get(&peer).is_some_and(|stamp| stamp.sent_ns >= time_ns)
+    }
+
     /// Whether a read waits for a round that has not been started.
     pub fn needs_round(&self) -> bool {
         self.reads.back().is_some_and(|(round, _)| *round == self.round)

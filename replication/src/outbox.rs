@@ -69,6 +69,12 @@ impl Outbox {
     }
 }
 
+pub(crate) fn send_pulse(config: &HostConfig, to: NodeId) {
+    if let Some(addr) = (config.resolve)(to) {
+        config.transport.send(&addr, batch(config, to, Vec::new()));
+    }
+}
+
 pub(crate) fn batch(config: &HostConfig, to: NodeId, messages: Vec<RaftMessage>) -> RaftBatch {
     RaftBatch { cluster: config.cluster, from: config.node, to, messages }
 }

@@ -140,7 +140,10 @@ impl<A: Application> Inbound<A> {
 #[async_trait]
 impl<A: Application> RaftService for Inbound<A> {
     fn deliver(&self, batch: RaftBatch) -> Result<(), TransportError> {
-        let command = Command::Messages(batch.from, self.decode(batch)?);
+        let (from, is_pulse) = (batch.from, batch.messages.is_empty());
+        let messages = self.decode(batch)?;
+        let command =
+            if is_pulse { Command::Pulse(from) } else { Command::Messages(from, messages) };
         self.driver
             .send(command)
             .map_err(|_| TransportError::NoAnswer("the node has stopped".to_owned()))

@@ -7,8 +7,9 @@
 
 mod lifecycle;
 mod ready;
+mod rest;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -20,6 +21,7 @@ use tokio::sync::mpsc;
 
 use self::lifecycle::Phase;
 use self::ready::AfterSync;
+use self::rest::Rest;
 use crate::apply::Work;
 use crate::driver::{Command, Request};
 use crate::group::{Proposal, ReplySender, Shared};
@@ -44,6 +46,11 @@ pub(crate) struct Surroundings<M: StateMachine> {
     pub guard: TaskGuard,
     pub driver: mpsc::UnboundedSender<Command<M>>,
     pub outbox: Outbox,
+    pub ticks: u64,
+    /// The tick in which each node's pulse was last heard.
+    pub pulses: BTreeMap<NodeId, u64>,
+    /// The nodes that follow a group which rests under this one.
+    pub awaiting_pulse: BTreeSet<NodeId>,
 }
 
 impl<M: StateMachine> Surroundings<M> {
@@ -77,6 +84,7 @@ pub(crate) struct Replica<M: StateMachine> {
     proposed: VecDeque<(u64, ReplySender<M>)>,
     snapshots_sending: usize,
 
+    rest: Rest,
     election_timeout: usize,
     /// Until then this replica neither votes nor campaigns.
     promised_until_ns: u64,
@@ -137,6 +145,7 @@ impl<M: StateMachine> Replica<M> {
             queued: Vec::new(),
             proposed: VecDeque::new(),
             snapshots_sending: 0,
+            rest: Rest::AWAKE,
             election_timeout: draw_election_timeout(context),
             promised_until_ns: 0,
             unsynced: VecDeque::new(),
@@ -178,6 +187,9 @@ impl<M: StateMachine> Replica<M> {
         request: Request<M>,
         around: &mut Surroundings<M>,
     ) -> Result<(), Fatal> {
+        if !matches!(request, Request::ConfirmLeadership(_) | Request::Status(_)) {
+            self.wake();
+        }
         match request {
             Request::Propose(proposal) => self.queued.push(proposal),
             Request::ConfirmLeadership(reply) => {
@@ -226,9 +238,10 @@ impl<M: StateMachine> Replica<M> {
                 self.hasten_election();
             }
             MessageType::MsgAppend
-                if self.group.shared.backlog_bytes.load(SeqCst) > MAX_BACKLOG_BYTES =>
+                if self.group.shared.backlog_bytes.load(SeqCst) > MAX_BACKLOG_BYTES
+                    || around.context.refuses(&message.entries) =>
             {
-                return;
+                return self.wake();
             }
             MessageType::MsgHeartbeat if message.term >= raft.term => {
                 if message.commit > raft.raft_log.last_index() {
@@ -253,12 +266,19 @@ impl<M: StateMachine> Replica<M> {
             | MessageType::MsgTransferLeader => return,
             _ => {}
         }
-        // `raft` refuses only local messages and responses from peers that have left.
-        let _ = self.node.step(message);
+        self.step(message, around);
     }
 
     /// Advances the timers, and returns whether there may be something to do.
     pub fn tick(&mut self, around: &mut Surroundings<M>) -> bool {
+        if !self.tick_at_rest(around) {
+            self.tick_awake(around);
+        }
+        self.truncate_log(around.context.config.tuning.max_retained_entries, around);
+        self.node.has_ready()
+    }
+
+    fn tick_awake(&mut self, around: &mut Surroundings<M>) {
         let may_campaign = self.prepare_campaign() && !self.has_promised();
         let raft = &mut self.node.raft;
         if raft.state != StateRole::Leader && !may_campaign {
@@ -280,8 +300,6 @@ impl<M: StateMachine> Replica<M> {
         if self.node.raft.state == StateRole::PreCandidate {
             self.hasten_election();
         }
-        self.truncate_log(around.context.config.tuning.max_retained_entries, around);
-        self.node.has_ready()
     }
 
     fn hasten_election(&mut self) {
@@ -399,6 +417,9 @@ impl<M: StateMachine> Replica<M> {
         }
         let durable = self.group.shared.durable.load(SeqCst).min(self.node.raft.raft_log.applied);
         let truncated = self.state().truncated().index;
+        if durable <= truncated {
+            return;
+        }
         let mut index = durable;
         if self.is_leader() {
             let wanted_after =

@@ -204,13 +204,14 @@ impl<M: StateMachine> Replica<M> {
     }
 
     fn send(&mut self, messages: Vec<Message>, around: &mut Surroundings<M>) {
-        let mut stamp = None;
+        let (mut stamp, resting_index) = (None, self.resting_index());
         for mut message in messages {
             let Some(to) = self.node_of(message.to) else { continue };
             let lease = self.lease.as_mut().filter(|lease| lease.term == message.term);
             match (message.msg_type, lease) {
                 (MessageType::MsgHeartbeat, Some(lease)) => {
                     let clock = around.context.clock;
+                    message.index = resting_index;
                     message.context =
                         stamp.get_or_insert_with(|| lease.stamp(clock.now_ns())).clone();
                 }

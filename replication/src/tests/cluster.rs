@@ -10,7 +10,10 @@ use bytes::Bytes;
 use copra_proto::env::{Env, Job, Platform, Pool};
 use copra_proto::ids::{ClusterId, NodeId, PeerId, RegionId};
 use copra_proto::metadata::{Peer, PeerRole, Region};
-use copra_proto::raft::LocalRaftTransport;
+use copra_proto::raft::{
+    ChunkStream, Introduction, LocalRaftTransport, RaftBatch, RaftTransport, Roster, SnapshotOffer,
+    TransportError,
+};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -70,6 +73,7 @@ pub struct Node {
     /// Fail just after the machine's durable step of a split or snapshot.
     pub fails_before_log: AtomicBool,
     pub installs: AtomicU64,
+    pub messages_sent: AtomicU64,
     pub leadership: Mutex<Vec<Option<u64>>>,
     pub live: Mutex<BTreeMap<RegionId, Image>>,
     groups: Mutex<BTreeMap<RegionId, Group<Words>>>,
@@ -101,6 +105,27 @@ impl Platform for Node {
 
     fn cores(&self) -> usize {
         1
+    }
+}
+
+#[async_trait]
+impl RaftTransport for Node {
+    fn send(&self, addr: &str, batch: RaftBatch) {
+        self.messages_sent.fetch_add(batch.messages.len() as u64, SeqCst);
+        self.links.send(addr, batch);
+    }
+
+    async fn snapshot(
+        &self,
+        addr: &str,
+        offer: SnapshotOffer,
+        chunks: ChunkStream,
+    ) -> Result<(), TransportError> {
+        self.links.snapshot(addr, offer, chunks).await
+    }
+
+    async fn introduce(&self, addr: &str, from: Introduction) -> Result<Roster, TransportError> {
+        self.links.introduce(addr, from).await
     }
 }
 
@@ -252,7 +277,7 @@ impl Cluster {
             cluster: ClusterId(1),
             node: NodeId(id as u64),
             log: node.log.clone(),
-            transport: node.links.clone(),
+            transport: node.clone(),
             resolve: Arc::new(|node| Some(node.to_string())),
             tuning: Tuning {
                 max_unflushed_bytes: 64 << 10,
