@@ -233,7 +233,7 @@ impl<M: StateMachine> Group<M> {
     }
 
     /// Hands leadership to whichever of `candidates` has most of the log, and waits for the
-    /// outcome. Returns whether this replica has stopped leading.
+    /// term to end. Returns false if none keeps up. They must be voters.
     pub async fn hand_over(&self, candidates: &[PeerId]) -> bool {
         let Some(status) = self.status().await.filter(|status| status.is_leader) else {
             return true;

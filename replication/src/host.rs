@@ -12,10 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::driver::{Command, Driver, Request};
 use crate::lease::Clock;
 use crate::snapshot::{Inbound, SnapshotSender};
-use crate::storage::entry_bytes;
-use crate::{Application, Entry, Fatal, Group, LogStore, StateMachine};
-
-const SMALL_BYTES: u64 = 1024;
+use crate::{Application, Fatal, Group, LogStore, StateMachine};
 
 /// Gives a node's present address. Called for every batch sent, so it must not block.
 pub type Resolver = Arc<dyn Fn(NodeId) -> Option<String> + Send + Sync>;
@@ -59,17 +56,11 @@ pub(crate) struct Context {
     pub snapshots: SnapshotSender,
     /// The bytes that the driver may still read from the log in this turn.
     pub read_budget: Arc<AtomicU64>,
-    disk_full: AtomicBool,
+    pub disk_full: AtomicBool,
     failure: watch::Sender<Option<Fatal>>,
 }
 
 impl Context {
-    /// With a full disk a follower takes only small entries: those that end transactions, free
-    /// space or move replicas.
-    pub fn refuses(&self, entries: &[Entry]) -> bool {
-        self.disk_full.load(Relaxed) && entries.iter().map(entry_bytes).sum::<u64>() > SMALL_BYTES
-    }
-
     /// Stops the host. The first cause is the one reported.
     pub fn fail(&self, cause: Fatal) {
         self.failure.send_if_modified(|failure| {

@@ -239,7 +239,7 @@ impl<M: StateMachine> Replica<M> {
             }
             MessageType::MsgAppend
                 if self.group.shared.backlog_bytes.load(SeqCst) > MAX_BACKLOG_BYTES
-                    || around.context.refuses(&message.entries) =>
+                    || around.context.disk_full.load(SeqCst) =>
             {
                 return self.wake();
             }

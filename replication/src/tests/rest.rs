@@ -72,7 +72,7 @@ async fn a_group_rests_without_a_dead_follower_and_feeds_it_when_it_returns() {
 async fn a_follower_with_a_full_disk_catches_up_when_there_is_room() {
     let cluster = resting().await;
     cluster.0[2].host().set_disk_full(true);
-    cluster.write(0, FIRST, vec![1; 4096]).await;
+    cluster.write(0, FIRST, "b").await;
     sleep(10 * SECOND).await;
     assert_eq!(cluster.0[2].words(FIRST).unwrap().len(), 1);
     cluster.0[2].host().set_disk_full(false);
