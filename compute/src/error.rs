@@ -186,6 +186,7 @@ error_codes! {
     KeyColumnDoesNotExist 1072 "42000",
     TooBigFieldLength 1074 "42000",
     WrongAutoKey 1075 "42000",
+    WrongFieldTerminators 1083 "42000",
     WrongSubKey 1089 "HY000",
     CantRemoveAllFields 1090 "42000",
     CantDropFieldOrKey 1091 "42000",

@@ -39,6 +39,10 @@ impl<'a> Cursor<'a> {
         Self { lexer, token, previous_end: 0, parameters: 0, depth: 0, into: None, deepest: 0 }
     }
 
+    pub fn options(&self) -> Options {
+        self.lexer.options
+    }
+
     pub fn position(&self) -> Position<'a> {
         Position { lexer: self.lexer, token: self.token, previous_end: self.previous_end }
     }

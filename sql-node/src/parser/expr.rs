@@ -313,7 +313,7 @@ impl Cursor<'_> {
         Ok(Expr::Case { operand, branches, otherwise })
     }
 
-    pub(super) fn column_name(&mut self) -> Result<ColumnName> {
+    pub fn column_name(&mut self) -> Result<ColumnName> {
         let mut column = ColumnName { table: None, name: self.identifier()? };
         for _ in 0..2 {
             if self.eat_symbol(b'.') {

@@ -74,7 +74,7 @@ impl Cursor<'_> {
         }))
     }
 
-    pub(super) fn string_or_digits(&mut self) -> Result<Vec<u8>> {
+    pub fn string_or_digits(&mut self) -> Result<Vec<u8>> {
         match self.token.kind {
             kind @ (Kind::Hex | Kind::Bit) => Ok(digits_to_bytes(kind, self.advance())),
             _ => self.string(),

@@ -104,7 +104,7 @@ impl Cursor<'_> {
         }
     }
 
-    fn assignments(&mut self) -> Result<Vec<Assignment>> {
+    pub fn assignments(&mut self) -> Result<Vec<Assignment>> {
         self.comma_separated(|cursor| {
             let column = cursor.column_name()?;
             if !cursor.eat(":=") {

@@ -100,6 +100,17 @@ pub fn bind_table_expr(expr: &ast::Expr, table: &Table, context: &dyn Context) -
     Binder::new(context).standalone_expr(expr, Some(&Arc::new(table.clone())))
 }
 
+/// Binds what LOAD DATA's SET gives to `column`. Each of `variables` reads a column of `table`.
+pub fn bind_loaded_value(
+    value: &ast::Expr,
+    table: &Arc<Table>,
+    column: usize,
+    variables: &[(String, usize)],
+    context: &dyn Context,
+) -> Result<Expr> {
+    Binder::new(context).loaded_value(value, table, column, variables)
+}
+
 fn bind_write(statement: &Statement, binder: &mut Binder) -> Result<Write> {
     match statement {
         Statement::Insert(insert) => binder.insert(insert),

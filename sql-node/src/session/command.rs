@@ -10,10 +10,9 @@ use super::interrupt::Killed;
 use super::show::{self, Show};
 
 /// Statements that MySQL has and Copra does not, by their opening words.
-const MISSING: [&str; 20] = [
+const MISSING: &[&str] = &[
     "GRANT",
     "REVOKE",
-    "LOAD DATA",
     "LOAD XML",
     "CALL",
     "LOCK TABLES",
@@ -39,6 +38,7 @@ pub enum Command {
     Show(Show),
     Set(Vec<Setting>),
     Use(String),
+    Load(Box<crate::load::syntax::Load>),
     Do(Vec<Expr>),
     Transaction(TransactionCommand),
     Explain { analyze: bool, statement: Box<Statement> },
@@ -122,6 +122,8 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
         Command::Set(settings(cursor)?)
     } else if cursor.eat("SHOW") {
         Command::Show(show::parse(cursor)?)
+    } else if cursor.eat("LOAD DATA") {
+        Command::Load(Box::new(crate::load::syntax::parse(cursor)?))
     } else if cursor.eat("USE") {
         Command::Use(cursor.identifier()?)
     } else if cursor.eat("DO") {

@@ -30,6 +30,7 @@ impl Session {
         match command {
             Command::Transaction(command) => self.control_transaction(command).await.map(nothing),
             Command::Set(settings) => self.set(settings, parameters).await.map(nothing),
+            Command::Load(load) => self.load_data(load).await,
             Command::Use(database) => self.use_database(database).await.map(nothing),
             Command::Do(exprs) => self.evaluate(exprs, parameters).await.map(|_| done(0)),
             Command::Kill { connection, what } => {

@@ -119,6 +119,10 @@ impl RowMaker {
         number: u64,
     ) -> Result<Vec<Value>> {
         self.make(number, |nth, column| {
+            // Converting a value again would repeat its warnings.
+            if types[nth] == column.data_type {
+                return Ok(values[nth].clone());
+            }
             let convert =
                 |value| columns::convert(value, &types[nth], column, number, &self.context);
             values[nth].as_ref().map(convert).transpose()

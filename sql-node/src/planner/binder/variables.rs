@@ -4,10 +4,13 @@
 //! ends. That is the same as MySQL's row-by-row assignment unless a query over tables both reads
 //! and assigns a variable, as in `@n := @n + 1`, which is therefore refused.
 
+use std::sync::Arc;
+
 use copra_compute::{Expr, Result, SqlError};
 use foldhash::HashSet;
 
 use super::Binder;
+use crate::catalog::Table;
 use crate::parser::ast::{self, Variable};
 
 #[derive(Default)]
@@ -46,6 +49,24 @@ impl Binder<'_> {
             self.variables.read.insert(name.clone());
         }
         self.context.variable(variable)
+    }
+
+    /// Binds what LOAD DATA's SET gives to `column`. Each of `variables` reads a column of `table`.
+    pub fn loaded_value(
+        &mut self,
+        value: &ast::Expr,
+        table: &Arc<Table>,
+        column: usize,
+        variables: &[(String, usize)],
+    ) -> Result<Expr> {
+        if *value == ast::Expr::Default(None) {
+            return self.default_value(&table.columns[column]);
+        }
+        for (name, column) in variables.iter().cloned() {
+            let value = Some(Expr::column(column, table.columns[column].data_type.clone()));
+            self.variables.assigned.push(Assigned { name, column, value });
+        }
+        self.standalone_expr(value, Some(table))
     }
 
     /// Binds the block's next select item.

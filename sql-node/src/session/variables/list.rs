@@ -115,7 +115,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     fixed("lc_messages", Kind::Text("en_US")),
     fixed("lc_time_names", Kind::Text("en_US")),
     read_only("license", Kind::Text("Apache-2.0")),
-    read_only("local_infile", OFF),
+    read_only("local_infile", ON),
     settable("lock_wait_timeout", seconds(365 * 24 * 3600)),
     read_only("log_bin", OFF),
     read_only("lower_case_file_system", OFF),
