@@ -1,5 +1,6 @@
 //! Turns a plan into executors.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -26,7 +27,7 @@ use super::stateful::Stateful;
 use super::union::Union;
 use super::values::{Batches, PointGet};
 use super::{Context, reader, short};
-use crate::planner::plan::{Operator, Plan};
+use crate::planner::plan::{Operator, Past, Plan, Source};
 
 /// What all of a statement's executors share.
 pub(super) struct Statement {
@@ -65,6 +66,13 @@ impl Scope {
             joined: None,
             working_tables: Vec::new(),
         }
+    }
+
+    /// The scope in which to read `source`.
+    fn reading(&self, source: &Source) -> Cow<'_, Self> {
+        let Some(Past(snapshot)) = &source.past else { return Cow::Borrowed(self) };
+        let past = Self::new(self.statement.context.clone(), snapshot.clone(), None);
+        Cow::Owned(Self { statement: past.statement, ..self.clone() })
     }
 
     pub fn env(&self) -> &Env {
@@ -128,10 +136,10 @@ impl Scope {
         let input = || self.build(&plan.inputs[0]);
         Ok(match &plan.operator {
             Operator::Values(rows) => Batches::node(vec![batch::from_rows(rows, &plan.types)?]),
-            Operator::PointGet(get) => Node::new(PointGet::new(get, self)),
-            Operator::Reader(plan) => reader::build(plan, self)?,
+            Operator::PointGet(get) => Node::new(PointGet::new(get, &self.reading(&get.source))),
+            Operator::Reader(plan) => reader::build(plan, &self.reading(&plan.source))?,
             Operator::IndexLookUp { source, columns } => {
-                Node::new(IndexLookUp::new(input()?, &source.table, columns, self))
+                Node::new(IndexLookUp::new(input()?, &source.table, columns, &self.reading(source)))
             }
             Operator::Selection(condition) => Map::selection(input()?, condition, self),
             Operator::Projection(exprs) => Map::projection(input()?, exprs, self),

@@ -20,7 +20,7 @@ impl<'a> Path<'a> {
         let mut node = plan;
         loop {
             let rows = match &node.operator {
-                Operator::PointGet(get) => get.keys.len(),
+                Operator::PointGet(get) if get.source.past.is_none() => get.keys.len(),
                 Operator::Values(rows) => rows.len(),
                 Operator::Selection(_)
                 | Operator::Projection(_)

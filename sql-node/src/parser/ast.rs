@@ -295,8 +295,24 @@ pub enum SelectItem {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TableRef {
-    Named { name: TableName, alias: Option<String>, hints: Vec<IndexHint> },
-    Derived { query: Box<Query>, alias: String, columns: Vec<String>, lateral: bool },
+    Named {
+        name: TableName,
+        alias: Option<String>,
+        hints: Vec<IndexHint>,
+    },
+    /// `name AS OF TIMESTAMP time`.
+    Past {
+        name: TableName,
+        alias: Option<String>,
+        hints: Vec<IndexHint>,
+        time: Box<Expr>,
+    },
+    Derived {
+        query: Box<Query>,
+        alias: String,
+        columns: Vec<String>,
+        lateral: bool,
+    },
     Join(Box<Join>),
 }
 

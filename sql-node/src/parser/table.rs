@@ -16,7 +16,7 @@ impl TableRef {
     fn table_count(&self) -> usize {
         match self {
             Self::Join(join) => join.left.table_count() + join.right.table_count(),
-            Self::Named { .. } | Self::Derived { .. } => 1,
+            Self::Named { .. } | Self::Past { .. } | Self::Derived { .. } => 1,
         }
     }
 }
@@ -142,8 +142,15 @@ impl Cursor<'_> {
         self.refuse("JSON_TABLE", "JSON_TABLE")?;
         let name = self.table_name()?;
         self.refuse("PARTITION", "partitions")?;
-        self.refuse("AS OF", "AS OF")?;
-        Ok(TableRef::Named { name, alias: self.table_alias()?, hints: self.index_hints()? })
+        // The alias may stand on either side of the time.
+        let alias = if self.peek_is("AS OF") { None } else { self.table_alias()? };
+        if !self.eat("AS OF") {
+            return Ok(TableRef::Named { name, alias, hints: self.index_hints()? });
+        }
+        self.expect("TIMESTAMP")?;
+        let time = Box::new(self.expr()?);
+        let alias = if alias.is_none() { self.table_alias()? } else { alias };
+        Ok(TableRef::Past { name, alias, hints: self.index_hints()?, time })
     }
 
     fn parenthesized_tables(&mut self) -> Result<Parenthesized> {

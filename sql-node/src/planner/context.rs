@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use copra_compute::{Collation, DataType, EvalContext, Expr, Result, Value};
+use copra_compute::{Collation, DataType, EvalContext, Expr, Result, SqlError, Value};
 
+use super::plan::Past;
 use crate::catalog::{Index, Statistics, Table, View};
 use crate::parser::ast::Variable;
 
@@ -14,6 +15,12 @@ pub trait Context {
 
     /// The table or view of this name. If there is none, the error says why (1146, 1049).
     fn relation(&self, database: &str, name: &str) -> Result<Relation>;
+
+    /// The table of this name at `time`, a constant, and the snapshot that holds its rows. There is
+    /// no snapshot while the statement is only being described.
+    fn past_table(&self, _: &str, _: &str, _time: &Expr) -> Result<(Arc<Table>, Option<Past>)> {
+        Err(SqlError::unsupported("AS OF"))
+    }
 
     fn statistics(&self, table: &Table) -> Option<Arc<Statistics>>;
 

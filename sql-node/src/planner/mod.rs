@@ -27,7 +27,7 @@ use self::binder::{Binder, Write};
 pub use self::context::{Context, Relation, Settings};
 pub use self::explain::{Execution, explain};
 use self::logical::{ColumnId, Columns, Node, Op};
-use self::plan::{InsertRows, Operator, Plan};
+use self::plan::{AssignedQuery, InsertRows, Operator, Plan};
 pub use self::ranges::lookup_ranges;
 use crate::catalog::Table;
 use crate::parser::{Statement, ast};
@@ -133,7 +133,13 @@ fn plan_relation(
     Ok(finish(plan, result, operators))
 }
 
-fn plan_write(write: Write, mut columns: Columns, context: &dyn Context) -> Result<Planned> {
+fn plan_write(mut write: Write, mut columns: Columns, context: &dyn Context) -> Result<Planned> {
+    if let Operator::Insert(insert) = &mut write.operator {
+        for AssignedQuery { assignment, uses, plan: (node, output) } in write.subqueries {
+            let (plan, _) = optimize(node, &output, &mut columns, context)?;
+            insert.subqueries.push(AssignedQuery { assignment, uses, plan });
+        }
+    }
     let input = write
         .input
         .map(|(node, output)| optimize(node, &output, &mut columns, context))

@@ -102,6 +102,18 @@ pub struct Source {
     pub table: Arc<Table>,
     /// What the query calls it.
     pub alias: Arc<str>,
+    /// What to read in place of the statement's snapshot and the transaction's writes.
+    pub past: Option<Past>,
+}
+
+/// The snapshot of an `AS OF TIMESTAMP`.
+#[derive(Clone)]
+pub struct Past(pub copra_kv_client::Snapshot);
+
+impl std::fmt::Debug for Past {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Past").field(&self.0.ts()).finish()
+    }
 }
 
 /// Fetches rows by their whole primary key, in the order of `keys`. The transaction's own writes
@@ -162,6 +174,8 @@ pub struct SelectLock {
     pub tables: Vec<LockedTable>,
     pub exclusive: bool,
     pub wait: LockWait,
+    /// With SKIP LOCKED, how many rows the LIMIT above will take.
+    pub rows: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -179,6 +193,16 @@ pub struct WrittenTable {
     pub default_exprs: Vec<(usize, Expr)>,
     /// The enforced CHECK constraints by name, over the table's columns.
     pub checks: Vec<(String, Expr)>,
+    pub view_check: Option<ViewCheck>,
+}
+
+/// WITH CHECK OPTION, of the view that a table is written through.
+#[derive(Clone, Debug)]
+pub struct ViewCheck {
+    /// Its full name.
+    pub view: String,
+    /// Over the table's columns. It must be true.
+    pub condition: Expr,
 }
 
 #[derive(Clone, Debug)]
@@ -188,8 +212,23 @@ pub struct Insert {
     pub columns: Vec<usize>,
     pub rows: InsertRows,
     pub on_conflict: OnConflict,
+    pub subqueries: Vec<AssignedQuery>,
     pub ignore: bool,
 }
+
+/// Computes the value of an assignment of [`OnConflict::Update`] that has a subquery.
+#[derive(Clone, Debug)]
+pub struct AssignedQuery<P = Plan> {
+    pub assignment: usize,
+    /// The values of the assignments' row that it uses. They are the one row of working table
+    /// [`ASSIGNED_ROW`].
+    pub uses: Vec<usize>,
+    /// Outputs one row of one column.
+    pub plan: P,
+}
+
+/// A number that no recursive union has.
+pub const ASSIGNED_ROW: usize = usize::MAX;
 
 #[derive(Clone, Debug)]
 pub enum InsertRows {
@@ -229,6 +268,9 @@ pub struct Target {
     pub columns: Vec<usize>,
     /// Over the input row, each seeing what the earlier ones assigned. Empty for a DELETE.
     pub assignments: Vec<Assignment>,
+    /// Conditions over the table's columns, if they alone decide whether a row is in the input, and
+    /// the input has no other column.
+    pub conditions: Option<Vec<Expr>>,
 }
 
 #[derive(Clone, Debug)]

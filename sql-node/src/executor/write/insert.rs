@@ -112,6 +112,9 @@ pub(super) async fn run(
     input: Option<&Plan>,
     writing: &mut Writing<'_>,
 ) -> Result<Written> {
+    if !insert.subqueries.is_empty() {
+        return Err(copra_compute::SqlError::unsupported("a subquery in ON DUPLICATE KEY UPDATE"));
+    }
     if input.is_none() || matches!(insert.on_conflict, OnConflict::Fail) {
         return run_once(insert, input, writing).await;
     }

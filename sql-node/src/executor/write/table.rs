@@ -14,13 +14,13 @@ use super::Writing;
 use crate::catalog::{Index, IndexState, Table};
 use crate::executor::codec::{Arena, TableCodec};
 use crate::executor::sql_error;
-use crate::planner::plan::WrittenTable;
+use crate::planner::plan::{ViewCheck, WrittenTable};
 
 pub(super) struct TableWriter {
     pub codec: TableCodec,
     pub context: EvalContext,
-    /// Each CHECK constraint's name, and the test of whether a row breaks it.
-    violations: Vec<(String, Expr)>,
+    /// For each check of the view and the table, the test of whether a row breaks it, and the error.
+    violations: Vec<(Expr, SqlError)>,
     /// Whether a row that breaks a constraint is skipped with a warning.
     pub ignore: bool,
 }
@@ -93,13 +93,22 @@ pub(super) enum Change<'a> {
 impl TableWriter {
     pub fn new(target: &WrittenTable, ignore: bool, writing: &mut Writing) -> Result<Arc<Self>> {
         writing.transaction.uses_schema(target.table.id.0, target.table.version);
-        let violation = |(name, condition): &(String, Expr)| {
-            Ok((name.clone(), Expr::call("isfalse", vec![condition.clone()])?))
-        };
+        let mut violations = Vec::new();
+        if let Some(ViewCheck { view, condition }) = &target.view_check {
+            let holds = Expr::call("istrue", vec![condition.clone()])?;
+            let error =
+                SqlError::new(ErrorCode::ViewCheckFailed, format!("CHECK OPTION failed '{view}'"));
+            violations.push((Expr::call("not", vec![holds])?, error));
+        }
+        for (name, condition) in &target.checks {
+            let message = format!("Check constraint '{name}' is violated.");
+            let error = SqlError::new(ErrorCode::CheckConstraintViolated, message);
+            violations.push((Expr::call("isfalse", vec![condition.clone()])?, error));
+        }
         Ok(Arc::new(Self {
             codec: TableCodec::new(target.table.clone()),
             context: writing.context.eval.clone(),
-            violations: target.checks.iter().map(violation).collect::<Result<_>>()?,
+            violations,
             ignore,
         }))
     }
@@ -124,10 +133,9 @@ impl TableWriter {
 
     /// Whether `row` keeps the CHECK constraints. It can be false only under IGNORE.
     pub fn admits(&self, row: &[Value]) -> Result<bool> {
-        for (name, violation) in &self.violations {
+        for (violation, error) in &self.violations {
             if violation.eval_condition(row, &self.context)? {
-                let message = format!("Check constraint '{name}' is violated.");
-                self.refuse(SqlError::new(ErrorCode::CheckConstraintViolated, message))?;
+                self.refuse(error.clone())?;
                 return Ok(false);
             }
         }

@@ -29,6 +29,9 @@ impl Binder<'_> {
             ast::TableRef::Named { name, alias, hints } => {
                 self.named_table(name, alias.as_deref().unwrap_or(&name.name).into(), hints)
             }
+            ast::TableRef::Past { name, alias, hints, time } => {
+                self.past_table(name, alias.as_deref().unwrap_or(&name.name).into(), hints, time)
+            }
             ast::TableRef::Derived { query, alias, columns, lateral } => {
                 self.block().scope = if *lateral { earlier.clone() } else { Scope::default() };
                 let relation = self.query(query)?;
@@ -42,7 +45,7 @@ impl Binder<'_> {
         self.context.relation(self.database_of(name)?, &name.name)
     }
 
-    fn database_of<'n>(&'n self, name: &'n ast::TableName) -> Result<&'n str> {
+    pub(super) fn database_of<'n>(&'n self, name: &'n ast::TableName) -> Result<&'n str> {
         let default = self
             .views
             .last()
@@ -76,7 +79,7 @@ impl Binder<'_> {
         }
     }
 
-    fn scan(
+    pub(super) fn scan(
         &mut self,
         table: Arc<Table>,
         alias: Arc<str>,
@@ -110,13 +113,13 @@ impl Binder<'_> {
             indexes: (0..table.indexes.len()).filter(is_readable).collect(),
             prefers_index: restricted && !is_allowed(PRIMARY_KEY_NAME),
             statistics: self.context.statistics(&table),
-            source: Source { table: table.clone(), alias: alias.clone() },
+            source: Source { table: table.clone(), alias: alias.clone(), past: None },
         };
         Ok((Node::leaf(Op::Scan(Box::new(scan))), self.table_scope(&table, alias)))
     }
 
     /// A view's query sees nothing of the statement that uses it.
-    fn view(&mut self, view: &Arc<View>) -> Result<Relation> {
+    pub(super) fn view(&mut self, view: &Arc<View>) -> Result<Relation> {
         let name = format!("{}.{}", view.database, view.name);
         if self.views.contains(view) {
             return Err(SqlError::new(
@@ -234,7 +237,7 @@ impl Binder<'_> {
 
 fn has_lateral(from: &ast::TableRef) -> bool {
     match from {
-        ast::TableRef::Named { .. } => false,
+        ast::TableRef::Named { .. } | ast::TableRef::Past { .. } => false,
         ast::TableRef::Derived { lateral, .. } => *lateral,
         ast::TableRef::Join(join) => has_lateral(&join.left) || has_lateral(&join.right),
     }

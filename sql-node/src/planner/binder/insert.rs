@@ -1,19 +1,18 @@
 //! INSERT and REPLACE.
 
-use std::sync::Arc;
-
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Target, assign};
 
+use super::destination::Destination;
 use super::from::rename;
 use super::scope::{Scope, Slot, TableColumns, unknown_column};
 use super::set_operation::ids;
 use super::{Binder, Clause, Field, Input, Write};
 use crate::catalog::{Column, Table, same_name};
 use crate::parser::ast::{self, InsertSource};
-use crate::planner::context::Relation;
 use crate::planner::logical::{ColumnId, Node, Op, columns_of};
-use crate::planner::plan::{Assignment, Insert, InsertRows, OnConflict, Operator};
-use crate::session::ResultColumn;
+use crate::planner::plan::{
+    ASSIGNED_ROW, AssignedQuery, Assignment, Insert, InsertRows, OnConflict, Operator,
+};
 
 impl Binder<'_> {
     pub fn insert(&mut self, insert: &ast::Insert) -> Result<Write> {
@@ -26,20 +25,13 @@ impl Binder<'_> {
             row_alias: _,
             on_duplicate,
         } = insert;
-        let table = match self.relation(name)? {
-            Relation::Table(table) => table,
-            Relation::View(_) => return Err(SqlError::unsupported("writing through a view")),
-            Relation::Virtual { .. } => {
-                let message =
-                    format!("The target table {} of the INSERT is not insertable-into", name.name);
-                return Err(SqlError::new(ErrorCode::NonInsertableTable, message));
-            }
-        };
-        let columns = match (columns, source) {
-            (Some(names), _) => named_columns(&table, names)?,
+        let destination = self.destination(name)?;
+        let named = match (columns, source) {
+            (Some(names), _) => destination.named_columns(names)?,
             (None, InsertSource::Rows(rows)) if rows[0].is_empty() => Vec::new(),
-            (None, _) => (0..table.visible_columns().len()).collect(),
+            (None, _) => (0..destination.width()).collect(),
         };
+        let columns: Vec<_> = named.iter().map(|&column| destination.stored(column)).collect();
         let (rows, mut input) = match source {
             InsertSource::Literals { width, values } if *width == columns.len() => {
                 (InsertRows::Literals(values.clone()), None)
@@ -51,7 +43,7 @@ impl Binder<'_> {
                 return Err(wrong_value_count(0));
             }
             InsertSource::Rows(rows) => {
-                self.in_block(|binder| binder.value_rows(&table, rows, &columns))?
+                self.in_block(|binder| binder.value_rows(&destination, rows, &columns))?
             }
             InsertSource::Query(query) => {
                 let relation = self.query(query)?;
@@ -62,30 +54,33 @@ impl Binder<'_> {
                 (InsertRows::Input, Some((relation.node, ids(&relation.fields))))
             }
         };
+        let mut subqueries = Vec::new();
         let on_conflict = match (replace, on_duplicate.is_empty()) {
             (true, _) => OnConflict::Replace,
             (false, true) => OnConflict::Fail,
-            (false, false) => OnConflict::Update(
-                self.in_block(|binder| binder.on_duplicate(insert, &table, &columns, &mut input))?,
-            ),
+            (false, false) => OnConflict::Update(self.in_block(|binder| {
+                binder.on_duplicate(insert, &destination, &named, &mut input, &mut subqueries)
+            })?),
         };
         let insert = Insert {
-            target: self.written_table(&table)?,
+            target: self.written_table(&destination.table, destination.view())?,
             columns,
             rows,
             on_conflict,
+            subqueries: Vec::new(),
             ignore: *ignore,
         };
-        Ok(Write { operator: Operator::Insert(Box::new(insert)), input })
+        Ok(Write { operator: Operator::Insert(Box::new(insert)), input, subqueries })
     }
 
     fn value_rows(
         &mut self,
-        table: &Arc<Table>,
+        destination: &Destination,
         rows: &[Vec<ast::Expr>],
         columns: &[usize],
     ) -> Result<(InsertRows, Option<Input>)> {
-        self.block().scope = self.table_scope(table, table.name.as_str().into());
+        let table = &destination.table;
+        self.block().scope = self.destination_scope(destination);
         let own_columns = self.block().first_column..self.columns.count();
         let mut bound = Vec::with_capacity(rows.len());
         for (number, row) in rows.iter().enumerate() {
@@ -156,29 +151,25 @@ impl Binder<'_> {
     fn on_duplicate(
         &mut self,
         insert: &ast::Insert,
-        table: &Arc<Table>,
-        columns: &[usize],
+        destination: &Destination,
+        named: &[usize],
         input: &mut Option<Input>,
+        subqueries: &mut Vec<AssignedQuery<Input>>,
     ) -> Result<Vec<Assignment>> {
-        let stored = self.table_scope(table, table.name.as_str().into());
-        let inserted = self.table_scope(table, table.name.as_str().into());
+        let table = &destination.table;
+        let stored = self.destination_scope(destination);
+        let inserted = self.destination_scope(destination);
         let mut layout: Vec<ColumnId> = (self.block().first_column..self.columns.count()).collect();
         let mut scope = stored.clone();
         if let Some((alias, names)) = &insert.row_alias {
-            if *alias == table.name {
+            if alias == destination.name() {
                 return Err(SqlError::new(
                     ErrorCode::NonUniqTable,
                     format!("Not unique table/alias: '{alias}'"),
                 ));
             }
-            let field = |&column: &usize| {
-                let own = &table.columns[column];
-                Field {
-                    id: layout[table.columns.len() + column],
-                    column: ResultColumn::computed(own.name.clone(), own.data_type.clone()),
-                }
-            };
-            let mut fields: Vec<Field> = columns.iter().map(field).collect();
+            let field = |&column: &usize| destination.field(column, layout[table.columns.len()]);
+            let mut fields: Vec<Field> = named.iter().map(field).collect();
             rename(&mut fields, names)?;
             add_behind(
                 &mut scope,
@@ -200,25 +191,45 @@ impl Binder<'_> {
                 .find(column, Clause::Value)?
                 .ok_or_else(|| unknown_column(column, Clause::Value))?
                 .column;
-            let value = self.assigned_value(value, &table.columns[column])?;
-            if !self.block().subqueries.is_empty() {
-                return Err(SqlError::unsupported("a subquery in ON DUPLICATE KEY UPDATE"));
-            }
-            // The SELECT also outputs whatever the assignments use of its tables.
-            if let Some((Node { op: Op::Project(items), .. }, output)) = &mut source {
-                for id in columns_of([&value])
-                    .into_iter()
-                    .filter(|id| !layout.contains(id))
-                    .collect::<Vec<_>>()
+            let column = destination.stored(column);
+            let first_inner = self.columns.count();
+            let mut value = self.assigned_value(value, &table.columns[column])?;
+            let mut used = columns_of([&value]);
+            self.block().subqueries.iter().for_each(|query| used.extend(query.used_columns()));
+            let used: Vec<ColumnId> = used.into_iter().filter(|id| *id < first_inner).collect();
+            for &id in &used {
+                // The SELECT also outputs whatever the assignments use of its tables.
+                if let Some((Node { op: Op::Project(items), .. }, output)) = &mut source
+                    && !layout.contains(&id)
                 {
                     items.push(self.columns.pass(id));
                     output.push(id);
                     layout.push(id);
                 }
             }
+            if !self.block().subqueries.is_empty() {
+                let uses = used.iter().filter_map(|id| layout.iter().position(|own| own == id));
+                let uses = uses.collect();
+                let plan = self.assigned_query(&value, &table.columns[column], used);
+                subqueries.push(AssignedQuery { assignment: assignments.len(), uses, plan });
+                value = Expr::null();
+            }
             assignments.push(Assignment { column, value: by_position(&value, &layout) });
         }
         Ok(assignments)
+    }
+
+    /// The query for a `value` that has subqueries, over one row of the columns that it has `used`.
+    fn assigned_query(&mut self, value: &Expr, column: &Column, used: Vec<ColumnId>) -> Input {
+        let row = match used.is_empty() {
+            true => Node::one_row(),
+            false => Node::leaf(Op::WorkingTable { table: ASSIGNED_ROW, columns: used }),
+        };
+        let value = if column.data_type.is_numeric() { value.unrounded() } else { value };
+        let (node, id) =
+            (self.attach_subqueries(row, [value]), self.columns.add(value.ty().clone()));
+        self.block().subqueries.clear();
+        (node.then(Op::Project(vec![(id, value.clone())])), vec![id])
     }
 }
 
@@ -239,25 +250,6 @@ pub(super) fn by_position(expr: &Expr, layout: &[ColumnId]) -> Expr {
             .position(|column| *column == id)
             .expect("the layout has every column that is used")
     })
-}
-
-fn named_columns(table: &Table, names: &[ast::ColumnName]) -> Result<Vec<usize>> {
-    let mut columns = Vec::with_capacity(names.len());
-    for name in names {
-        let is_own = name.table.as_ref().is_none_or(|qualifier| qualifier.name == table.name);
-        let column = table
-            .column_position(&name.name)
-            .filter(|_| is_own)
-            .ok_or_else(|| unknown_column(name, Clause::Value))?;
-        if columns.contains(&column) {
-            return Err(SqlError::new(
-                ErrorCode::FieldSpecifiedTwice,
-                format!("Column '{}' specified twice", name.name),
-            ));
-        }
-        columns.push(column);
-    }
-    Ok(columns)
 }
 
 pub(super) fn wrong_value_count(row: usize) -> SqlError {

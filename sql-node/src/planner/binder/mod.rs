@@ -6,15 +6,19 @@
 //! what has to produce that column. `select` then builds the operators in SQL's order.
 
 mod aggregate;
+mod destination;
 mod expr;
 mod from;
 mod insert;
+mod lock;
 mod modify;
+mod past;
 mod query;
 mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+mod updatable;
 mod variables;
 mod window;
 mod with;
@@ -31,7 +35,7 @@ use self::variables::Variables;
 use self::with::CommonTables;
 use super::Context;
 use super::logical::{ColumnId, ColumnSet, Columns, Node, Window};
-use super::plan::Operator;
+use super::plan::{AssignedQuery, Operator};
 use crate::catalog::{Table, View};
 use crate::parser::ast;
 use crate::session::ResultColumn;
@@ -76,6 +80,7 @@ pub struct Write {
     /// Its expressions are already by position.
     pub operator: Operator,
     pub input: Option<Input>,
+    pub subqueries: Vec<AssignedQuery<Input>>,
 }
 
 /// The rows that a write reads, and the columns that it expects of them, in order.

@@ -4,12 +4,12 @@
 use copra_compute::operators::SortKey;
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
+use super::lock::with_locks;
 use super::query::Tail;
-use super::scope::{TableColumns, unknown_column};
+use super::scope::unknown_column;
 use super::{Binder, Clause, Field, Item, Relation, check_length};
-use crate::parser::ast::{self, Literal, LockWait, SelectItem};
+use crate::parser::ast::{self, Literal, SelectItem};
 use crate::planner::logical::{Node, Op, terms, uses_any};
-use crate::planner::plan::{LockedTable, SelectLock};
 use crate::session::ResultColumn;
 
 /// The expressions that are evaluated after grouping.
@@ -31,7 +31,7 @@ impl Binder<'_> {
             select;
         let node = from.as_ref().map_or(Ok(Node::one_row()), |from| self.tables(from))?;
         let mut node = self.where_clause(node, filter.as_ref())?;
-        let mut locks = self.locks(tail.locks)?;
+        let mut locks = self.locks(&mut node, tail.locks)?;
         if *rollup {
             self.block().scope.pad();
         }
@@ -56,12 +56,8 @@ impl Binder<'_> {
             Outputs { items: std::mem::take(&mut self.block().items), having, order_by };
 
         // Locking after LIMIT locks fewer rows, but needs each output row to be a row of the tables.
-        if grouped
-            || *distinct
-            || !self.block().windows.is_empty()
-            || locks.iter().any(|lock| lock.wait == LockWait::SkipLocked)
-        {
-            node = locks.drain(..).fold(node, |node, lock| node.then(Op::Lock(lock)));
+        if grouped || *distinct || !self.block().windows.is_empty() {
+            node = with_locks(node, locks.drain(..));
         }
         if grouped {
             node = self.group(node, *rollup, &mut outputs)?;
@@ -80,8 +76,7 @@ impl Binder<'_> {
         }
         node = self.attach_subqueries(node, outputs.exprs());
         node = self.sort(node, &mut outputs);
-        node = self.limit(node, tail.limit)?;
-        node = locks.into_iter().fold(node, |node, lock| node.then(Op::Lock(lock)));
+        node = self.limit_and_lock(node, tail.limit, locks)?;
         super::check_depth(&node)?;
         if self.nested_queries == 1 && !grouped && !distinct {
             self.source_tables = Some(std::mem::take(&mut self.block().scope));
@@ -209,44 +204,5 @@ impl Binder<'_> {
             exprs.push((id, expr));
         }
         Relation { node: node.then(Op::Project(exprs)), fields }
-    }
-
-    fn locks(&mut self, locks: &[ast::Lock]) -> Result<Vec<SelectLock>> {
-        let tables = &self.block().scope.tables;
-        let mut bound = Vec::new();
-        for ast::Lock { exclusive, of, wait } in locks {
-            if let Some(name) =
-                of.iter().find(|name| !tables.iter().any(|table| table.is_called(name)))
-            {
-                return Err(SqlError::new(
-                    ErrorCode::UnresolvedTableLock,
-                    format!("Unresolved table name `{}` in locking clause.", name.name),
-                ));
-            }
-            let mut lock = SelectLock { tables: Vec::new(), exclusive: *exclusive, wait: *wait };
-            for table in tables
-                .iter()
-                .filter(|table| of.is_empty() || of.iter().any(|name| table.is_called(name)))
-            {
-                match &table.columns {
-                    TableColumns::Stored { table, first } => {
-                        let key = table
-                            .primary_key
-                            .parts
-                            .iter()
-                            .map(|part| first + part.column)
-                            .collect();
-                        lock.tables.push(LockedTable { table: table.clone(), key });
-                    }
-                    TableColumns::Derived { .. } if table.is_view() => {
-                        return Err(SqlError::unsupported("locking the rows of a view"));
-                    }
-                    // As in MySQL, a derived table is locked only by a clause of its own.
-                    TableColumns::Derived { .. } => {}
-                }
-            }
-            bound.extend((!lock.tables.is_empty()).then_some(lock));
-        }
-        Ok(bound)
     }
 }

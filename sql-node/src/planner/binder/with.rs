@@ -204,7 +204,7 @@ fn reads(body: &QueryBody, table: &str) -> bool {
     fn names(from: &ast::TableRef, table: &str) -> bool {
         match from {
             ast::TableRef::Named { name, .. } => name.database.is_none() && name.name == table,
-            ast::TableRef::Derived { .. } => false,
+            ast::TableRef::Past { .. } | ast::TableRef::Derived { .. } => false,
             ast::TableRef::Join(join) => names(&join.left, table) || names(&join.right, table),
         }
     }
