@@ -5,9 +5,8 @@
 //! cell = varint(id << 4 | null << 3 | physical type) payload
 //! ```
 //!
-//! A column with no cell is *absent*, which differs from NULL: it was added after the row was written, or a merge
-//! operand leaves it alone. The header is the format version. With its top bit set, a length and a second run of
-//! cells follow it: an operand's insert-time defaults.
+//! A column with no cell is *absent*, which differs from NULL: it was added after the row was written. The header is
+//! the format version.
 
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::i256;
@@ -20,7 +19,6 @@ use crate::{ColumnBuilder, ColumnView, DataType, PhysicalType, Result, SqlError,
 pub type ColumnId = u32;
 
 const FORMAT_VERSION: u8 = 1;
-const HAS_DEFAULTS: u8 = 0x80;
 const NULL_BIT: u64 = 8;
 
 /// A column to read, and what stands for it in rows where it is absent.
@@ -35,18 +33,13 @@ pub struct ColumnSpec {
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
     cells: &'a [u8],
-    defaults: &'a [u8],
 }
 
 impl<'a> Row<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         match bytes.split_first() {
-            Some((&FORMAT_VERSION, cells)) => Ok(Self { cells, defaults: &[] }),
-            Some((&header, mut rest)) if header == FORMAT_VERSION | HAS_DEFAULTS => {
-                let defaults = read_bytes(&mut rest).ok_or_else(malformed)?;
-                Ok(Self { cells: rest, defaults })
-            }
+            Some((&FORMAT_VERSION, cells)) => Ok(Self { cells }),
             _ => Err(malformed()),
         }
     }
@@ -54,11 +47,6 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn cells(&self) -> Cells<'a> {
         Cells { rest: self.cells }
-    }
-
-    /// A merge operand's values for its absent columns, should it turn out to be the first version of its key.
-    pub fn defaults(&self) -> Cells<'a> {
-        Cells { rest: self.defaults }
     }
 
     /// `None` when the column is absent.
@@ -91,29 +79,31 @@ impl<'a> Iterator for Cells<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let mut rest = self.rest;
-        let tag = read_varint(&mut rest)?;
-        let physical = *PhysicalType::ALL.get((tag & 7) as usize)?;
-        let cell = match physical {
-            _ if tag & NULL_BIT != 0 => Cell::Null(physical),
-            PhysicalType::Int64 => {
-                let zigzag = read_varint(&mut rest)?;
-                Cell::Int((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-            }
-            PhysicalType::UInt64 => Cell::UInt(read_varint(&mut rest)?),
-            PhysicalType::Float64 => {
-                Cell::Double(f64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?))
-            }
-            PhysicalType::Decimal128 => {
-                Cell::Decimal128(i128::from_le_bytes(read_signed(&mut rest)?))
-            }
-            PhysicalType::Decimal256 => {
-                Cell::Decimal256(i256::from_le_bytes(read_signed(&mut rest)?))
-            }
-            PhysicalType::Binary => Cell::Bytes(read_bytes(&mut rest)?),
-        };
+        let cell = read_cell(&mut rest)?;
         self.rest = rest;
-        Some(((tag >> 4) as ColumnId, cell))
+        Some(cell)
     }
+}
+
+#[inline(always)]
+pub(super) fn read_cell<'a>(rest: &mut &'a [u8]) -> Option<(ColumnId, Cell<'a>)> {
+    let tag = read_varint(rest)?;
+    let physical = *PhysicalType::ALL.get((tag & 7) as usize)?;
+    let cell = match physical {
+        _ if tag & NULL_BIT != 0 => Cell::Null(physical),
+        PhysicalType::Int64 => {
+            let zigzag = read_varint(rest)?;
+            Cell::Int((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+        }
+        PhysicalType::UInt64 => Cell::UInt(read_varint(rest)?),
+        PhysicalType::Float64 => {
+            Cell::Double(f64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?))
+        }
+        PhysicalType::Decimal128 => Cell::Decimal128(i128::from_le_bytes(read_signed(rest)?)),
+        PhysicalType::Decimal256 => Cell::Decimal256(i256::from_le_bytes(read_signed(rest)?)),
+        PhysicalType::Binary => Cell::Bytes(read_bytes(rest)?),
+    };
+    Some(((tag >> 4) as ColumnId, cell))
 }
 
 /// Appends one row to a buffer.
@@ -129,35 +119,27 @@ impl<'a> RowWriter<'a> {
         Self { out, last_id: None }
     }
 
-    /// Starts a merge operand that carries `defaults`, which ascend by id.
-    pub fn with_defaults<'c>(
-        out: &'a mut Vec<u8>,
-        defaults: impl IntoIterator<Item = (ColumnId, Cell<'c>)>,
-    ) -> Self {
-        let mut encoded = Vec::new();
-        let mut writer = RowWriter { out: &mut encoded, last_id: None };
-        defaults.into_iter().for_each(|(id, cell)| writer.push(id, cell));
-        out.push(FORMAT_VERSION | HAS_DEFAULTS);
-        write_bytes(out, &encoded);
-        Self { out, last_id: None }
-    }
-
     /// Ids must ascend.
     #[inline]
     pub fn push(&mut self, id: ColumnId, cell: Cell<'_>) {
         assert!(self.last_id < Some(id), "column {id} was written after {:?}", self.last_id);
         self.last_id = Some(id);
-        let null_bit = if cell.is_null() { NULL_BIT } else { 0 };
-        write_varint(self.out, u64::from(id) << 4 | null_bit | cell.physical() as u64);
-        match cell {
-            Cell::Null(_) => {}
-            Cell::Int(int) => write_varint(self.out, ((int << 1) ^ (int >> 63)) as u64),
-            Cell::UInt(int) => write_varint(self.out, int),
-            Cell::Double(double) => self.out.extend_from_slice(&double.to_le_bytes()),
-            Cell::Decimal128(unscaled) => write_signed(self.out, &unscaled.to_le_bytes()),
-            Cell::Decimal256(unscaled) => write_signed(self.out, &unscaled.to_le_bytes()),
-            Cell::Bytes(bytes) => write_bytes(self.out, bytes),
-        }
+        write_cell(self.out, id, cell);
+    }
+}
+
+#[inline(always)]
+pub(super) fn write_cell(out: &mut Vec<u8>, id: ColumnId, cell: Cell<'_>) {
+    let null_bit = if cell.is_null() { NULL_BIT } else { 0 };
+    write_varint(out, u64::from(id) << 4 | null_bit | cell.physical() as u64);
+    match cell {
+        Cell::Null(_) => {}
+        Cell::Int(int) => write_varint(out, ((int << 1) ^ (int >> 63)) as u64),
+        Cell::UInt(int) => write_varint(out, int),
+        Cell::Double(double) => out.extend_from_slice(&double.to_le_bytes()),
+        Cell::Decimal128(unscaled) => write_signed(out, &unscaled.to_le_bytes()),
+        Cell::Decimal256(unscaled) => write_signed(out, &unscaled.to_le_bytes()),
+        Cell::Bytes(bytes) => write_bytes(out, bytes),
     }
 }
 
@@ -299,7 +281,7 @@ impl<'a> ColumnsToRows<'a> {
 }
 
 #[cold]
-fn malformed() -> SqlError {
+pub(super) fn malformed() -> SqlError {
     SqlError::internal("a stored row is malformed, or of a newer format")
 }
 
@@ -327,13 +309,13 @@ pub(crate) fn read_varint(input: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline]
-fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(super) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     write_varint(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }
 
 #[inline]
-fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(super) fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = read_varint(input)?;
     input.split_off(..length as usize)
 }

@@ -1,6 +1,7 @@
 use arrow_array::Array;
 
 use super::key::{self, KeyPart};
+use super::operand::{self, Change};
 use super::row::{self, ColumnSpec, ColumnsToRows, Row, RowWriter, RowsToColumns};
 use crate::{
     Cell, Collation, DataType, EvalContext, PhysicalType, SqlMode, Target, TypeKind, Value, assign,
@@ -186,14 +187,45 @@ fn replacing_changes_and_adds_cells_and_keeps_the_rest() {
     assert_eq!(new, row_of(&expected));
 }
 
-#[test]
-fn an_operand_keeps_its_defaults_apart() {
+fn operand_of(changes: &[(u32, Change)]) -> Vec<u8> {
     let mut encoded = Vec::new();
-    RowWriter::with_defaults(&mut encoded, [(2, Cell::Int(1))]).push(1, Cell::UInt(7));
-    assert_eq!(hex::encode(&encoded), "810220021107");
-    let row = Row::new(&encoded).unwrap();
-    assert_eq!((row.get(1), row.get(2)), (Some(Cell::UInt(7)), None));
-    assert_eq!(row.defaults().collect::<Vec<_>>(), [(2, Cell::Int(1))]);
+    operand::encode(&mut encoded, changes.iter().copied());
+    encoded
+}
+
+fn folded(base: Option<&[u8]>, operands: &[u8]) -> crate::Result<Vec<u8>> {
+    let mut row = Vec::new();
+    operand::fold(base, operands, &mut row).map(|()| row)
+}
+
+#[test]
+fn an_operand_keeps_its_bytes_and_folds_by_its_rules() {
+    let encoded = operand_of(&[
+        (3, Change::Concat { json: b"2", original: Some(b"1") }),
+        (1, Change::Set(Cell::UInt(7))),
+        (2, Change::IfNew(Cell::Int(1))),
+    ]);
+    assert_eq!(hex::encode(&encoded), "810e0011070120020235013103350132");
+
+    let row = |number, json| row_of(&[(1, Cell::UInt(7)), (2, Cell::Int(number)), (3, json)]);
+    assert_eq!(folded(None, &encoded).unwrap(), row(1, Cell::Bytes(b"2")));
+    assert_eq!(folded(None, &encoded.repeat(3)).unwrap(), row(1, Cell::Bytes(b"[2, 2, 2]")));
+    let null = row(5, Cell::Null(crate::PhysicalType::Binary));
+    assert_eq!(folded(Some(&null), &encoded).unwrap(), row(5, Cell::Bytes(b"2")));
+
+    // The row is older than columns 2 and 3, and column 9 has been dropped since.
+    let old = row_of(&[(1, Cell::UInt(0)), (9, Cell::Int(9))]);
+    let expected = row_of(&[(1, Cell::UInt(7)), (3, Cell::Bytes(b"[1, 2]")), (9, Cell::Int(9))]);
+    assert_eq!(folded(Some(&old), &encoded).unwrap(), expected);
+}
+
+#[test]
+fn a_malformed_operand_is_an_error() {
+    let encoded = operand_of(&[(1, Change::Set(Cell::Bytes(b"abc")))]);
+    assert!((1..encoded.len()).all(|cut| folded(None, &encoded[..cut]).is_err()));
+    assert!(folded(None, &[0x81, 3, 4, 0x11, 7]).is_err());
+    assert!(folded(Some(&encoded), &encoded).is_err());
+    assert!(Row::new(&encoded).is_err());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! A JSON value is held as the text that MySQL would print for it: keys by length and then by bytes, no duplicate
 //! keys, and a space after each `,` and `:`. So sending one is a copy, and functions parse it when they need to.
 
+mod concatenation;
 pub(crate) mod path;
 
 use std::cmp::Ordering;
@@ -10,6 +11,7 @@ use std::cmp::Ordering;
 pub use serde_json::Value as Json;
 use serde_json::{Map, Number};
 
+pub(crate) use self::concatenation::Concatenation;
 use crate::codec::key::{ordered_bits, terminate};
 use crate::{ErrorCode, Result, SqlError, write_double};
 
