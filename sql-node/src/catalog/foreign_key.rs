@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Index, Table, quote_name};
+use super::{Catalog, Index, Relation, Table, quote_name};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForeignKey {
@@ -157,7 +157,7 @@ impl Catalog {
     pub fn references_to(&self, parent: &Table) -> Vec<Reference> {
         let name = (parent.database.as_str(), parent.name.as_str());
         let mut references = Vec::new();
-        for child in self.children(name.0, name.1) {
+        for child in self.children(name.0, name.1).into_iter().filter(|_| !parent.is_private()) {
             let keys = child.foreign_keys.iter().enumerate();
             let to_parent = keys.filter(|(_, key)| key.parent() == name);
             references.extend(to_parent.map(|(position, _)| self.resolve(child, position)));
@@ -167,7 +167,8 @@ impl Catalog {
 
     fn resolve(&self, child: &Arc<Table>, position: usize) -> Reference {
         let key = &child.foreign_keys[position];
-        let table = self.table(&key.parent_database, &key.parent_table);
+        let relation = self.stored_relation(&key.parent_database, &key.parent_table);
+        let table = relation.as_ref().and_then(Relation::as_table).cloned();
         let parent = table.and_then(|table| Parent::of(key, table));
         Reference { child: child.clone(), position, parent }
     }

@@ -30,6 +30,7 @@ const FIRST_TABLE_ID: u64 = 256;
 enum Counter {
     Tables,
     Connections,
+    BatchJobs,
     AutoIncrement(TableId),
     RowIds(TableId),
 }
@@ -40,6 +41,7 @@ impl Counter {
         match self {
             Self::Tables => 1,
             Self::Connections => 2,
+            Self::BatchJobs => 3,
             Self::AutoIncrement(table) => u64::from(table.0) << 8 | 1,
             Self::RowIds(table) => u64::from(table.0) << 8 | 2,
         }
@@ -74,6 +76,10 @@ impl IdAllocator {
     /// Unique in the cluster, until it wraps.
     pub async fn connection_id(&self) -> Result<u32> {
         Ok(self.take(Counter::Connections, 1, 1).await? as u32)
+    }
+
+    pub async fn batch_job_id(&self) -> Result<u64> {
+        self.take(Counter::BatchJobs, 1, 1).await
     }
 
     /// The first of `count` consecutive hidden row ids.

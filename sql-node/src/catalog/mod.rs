@@ -3,17 +3,19 @@
 mod cache;
 mod foreign_key;
 mod ids;
+mod private;
 mod schema;
 mod snapshot;
 mod statistics;
-mod store;
+pub(crate) mod store;
 
 pub use cache::{CatalogCache, Edit};
 pub use foreign_key::{ForeignKey, Parent, Reference, ReferentialAction};
 pub use ids::IdAllocator;
+pub use private::{Owner, public_database};
 pub use schema::{
     Check, CheckOption, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA,
-    Index, IndexId, IndexState, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock,
+    Index, IndexId, IndexState, Job, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock,
     View, quote_name, same_name,
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};

@@ -4,6 +4,7 @@
 //! change that older nodes must not overlook needs a new format number in `store`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use copra_compute::codec::key;
 use copra_compute::codec::row::ColumnSpec;
@@ -48,11 +49,16 @@ pub struct Table {
     pub retiring: bool,
     /// The keyspaces that the change is copying the rows to.
     pub copying_to: Option<TableId>,
+    /// The ALTER TABLE that is under way.
+    pub job: Option<Arc<Job>>,
+    /// Set for a table that only one session sees, which is dropped unless its node renews this.
+    pub private_until_ms: Option<u64>,
     pub database: String,
     pub name: String,
     /// In the order of `SELECT *`, and then the hidden row id if there is one.
     pub columns: Vec<Column>,
-    /// The key of the rows themselves, with index id 0. Every table has one.
+    /// The key of the rows themselves, with index id 0. Every table has one. A declared primary
+    /// key that holds only a prefix of a column is instead a unique index named `PRIMARY`.
     pub primary_key: Index,
     /// The secondary indexes. A write maintains all of them, whatever their state.
     pub indexes: Vec<Index>,
@@ -78,6 +84,27 @@ pub struct Table {
     /// Ids are never reused, so a dropped column's cells can stay in the stored rows.
     pub next_column_id: ColumnId,
     pub next_index_id: u32,
+}
+
+/// All that another node needs to finish an ALTER TABLE.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// Identifies the attempt that is running the job.
+    pub runner: u64,
+    pub target: Table,
+    /// The rows are copied to a new id.
+    pub copies: bool,
+    /// Otherwise a copy's AUTO_INCREMENT goes on from the greatest value in its rows.
+    pub keeps_counter: bool,
+    /// The names of the target's foreign keys that are new.
+    pub added_keys: Vec<String>,
+    /// The values of [`Job::VARIABLES`] in the statement's session.
+    pub variables: BTreeMap<String, Value>,
+}
+
+impl Job {
+    /// The system variables that decide a job's outcome.
+    pub const VARIABLES: [&str; 3] = ["foreign_key_checks", "sql_mode", "time_zone"];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,6 +151,8 @@ pub struct Index {
     pub implicit: bool,
     /// `USING BTREE` was written. It is only shown.
     pub names_btree: bool,
+    /// Maintained and enforced, but not used by queries.
+    pub invisible: bool,
     pub comment: String,
 }
 
@@ -249,6 +278,11 @@ impl Column {
 }
 
 impl Index {
+    /// Whether users know it as the primary key.
+    pub fn is_primary(&self) -> bool {
+        self.name == PRIMARY_KEY_NAME
+    }
+
     pub fn new(id: IndexId, name: String, unique: bool, parts: Vec<KeyPart>) -> Self {
         Self {
             id,
@@ -259,6 +293,7 @@ impl Index {
             complete_since: 0,
             implicit: false,
             names_btree: false,
+            invisible: false,
             comment: String::new(),
         }
     }
@@ -272,6 +307,8 @@ impl Table {
             version: 1,
             retiring: false,
             copying_to: None,
+            job: None,
+            private_until_ms: None,
             database,
             name,
             columns: Vec::new(),
@@ -304,7 +341,12 @@ impl Table {
 
     /// Whether a schema change is under way, or was when its node died.
     pub fn is_changing(&self) -> bool {
-        self.retiring || self.indexes.iter().any(|index| index.state != IndexState::Public)
+        self.retiring || self.job.is_some() || self.built_indexes().count() < self.indexes.len()
+    }
+
+    /// A temporary table, or one that CREATE TABLE ... SELECT is still filling.
+    pub fn is_private(&self) -> bool {
+        self.private_until_ms.is_some()
     }
 
     /// The columns that SQL can name: a prefix of [`Table::columns`].
@@ -327,24 +369,29 @@ impl Table {
 
     /// The secondary indexes that a query may read.
     pub fn readable_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.built_indexes().filter(|index| !index.invisible)
+    }
+
+    /// The secondary indexes that have an entry for every row.
+    pub fn built_indexes(&self) -> impl Iterator<Item = &Index> {
         self.indexes.iter().filter(|index| index.state == IndexState::Public)
     }
 
-    /// The keys that users see: the primary key if one was declared, then the readable indexes.
+    /// The keys that users see: the primary key if one was declared, then the built indexes.
     pub fn declared_keys(&self) -> impl Iterator<Item = &Index> {
         self.row_id_column()
             .is_none()
             .then_some(&self.primary_key)
             .into_iter()
-            .chain(self.readable_indexes())
+            .chain(self.built_indexes())
     }
 
     /// The strongest part that a column plays in a key.
     pub fn key_role(&self, column: usize) -> KeyRole {
         let holds = |index: &Index| index.parts.iter().any(|part| part.column == column);
         let mut led =
-            self.readable_indexes().filter(|index| index.parts[0].column == column).peekable();
-        if holds(&self.primary_key) {
+            self.built_indexes().filter(|index| index.parts[0].column == column).peekable();
+        if self.declared_keys().any(|index| index.is_primary() && holds(index)) {
             KeyRole::Primary
         } else if led.peek().is_none() {
             KeyRole::None

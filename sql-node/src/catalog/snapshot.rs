@@ -7,7 +7,7 @@ use std::sync::Arc;
 use copra_compute::{ErrorCode, Result, SqlError, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Database, Statistics, Table, TableId, TableLock, View};
+use super::{Database, Owner, Statistics, Table, TableId, TableLock, View, public_database};
 
 /// A change copies the list of buckets and one bucket, however many tables there are.
 const BUCKETS: usize = 1024;
@@ -86,6 +86,8 @@ pub struct Head {
 #[derive(Clone, Default)]
 pub struct Catalog {
     contents: Arc<Contents>,
+    /// Whose private tables hide the others of their names.
+    viewer: Option<Owner>,
 }
 
 #[derive(Clone, Default)]
@@ -93,6 +95,8 @@ struct Contents {
     head: Head,
     databases: Arc<BTreeMap<String, Arc<Database>>>,
     relations: Buckets<Relation>,
+    /// By private database and name. They are in no list but [`Catalog::private_tables`].
+    private: BTreeMap<(String, String), Arc<Table>>,
     /// Each table with a foreign key, in the bucket of the name that the key refers to.
     children: Buckets<Arc<Table>>,
     statistics: Buckets<(TableId, Arc<Statistics>)>,
@@ -120,7 +124,35 @@ impl Catalog {
         self.contents.databases.values()
     }
 
+    /// The catalog as a session with temporary tables sees it.
+    pub fn seen_by(&self, viewer: Option<Owner>) -> Self {
+        Self { contents: self.contents.clone(), viewer }
+    }
+
     pub fn relation(&self, database: &str, name: &str) -> Option<Relation> {
+        let own = self.viewer.and_then(|owner| self.private_table(&owner.database(database), name));
+        match own {
+            Some(table) => {
+                let shown = Table { database: database.into(), ..Table::clone(table) };
+                Some(Relation::Table(Arc::new(shown)))
+            }
+            None => self.stored_relation(database, name),
+        }
+    }
+
+    pub fn private_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.contents.private.values()
+    }
+
+    fn private_table(&self, database: &str, name: &str) -> Option<&Arc<Table>> {
+        self.contents.private.get(&(database.into(), name.into()))
+    }
+
+    /// What the name means to every session, whatever temporary tables it has.
+    pub fn stored_relation(&self, database: &str, name: &str) -> Option<Relation> {
+        if public_database(database).is_some() {
+            return self.private_table(database, name).cloned().map(Relation::Table);
+        }
         let bucket = self.contents.relations.get((database, name));
         bucket.iter().find(|relation| relation.full_name() == (database, name)).cloned()
     }
@@ -196,6 +228,9 @@ impl Catalog {
             Entry::Database(database) => {
                 Arc::make_mut(&mut contents.databases).insert(database.name.clone(), database);
             }
+            Entry::Relation(Relation::Table(table)) if table.is_private() => {
+                contents.private.insert((table.database.clone(), table.name.clone()), table);
+            }
             Entry::Relation(relation) => {
                 if let Relation::Table(table) = &relation {
                     for key in &table.foreign_keys {
@@ -225,6 +260,9 @@ impl Catalog {
         }
         match key {
             EntryKey::Database(name) => drop(Arc::make_mut(&mut contents.databases).remove(name)),
+            EntryKey::Relation { database, name } if public_database(database).is_some() => {
+                contents.private.remove(&(database.clone(), name.clone()));
+            }
             EntryKey::Relation { database, name } => {
                 let full_name = (database.as_str(), name.as_str());
                 contents

@@ -9,7 +9,7 @@
 //! | 5        | database and table name      | none: these keys are only ever locked  |
 //! | 6        | table id and slot number     | none, likewise                         |
 //! | 7        | id of a LOCK TABLES          | none, likewise                         |
-//! | 8        | batch job id, then page      | a job or a page: see `batch`           |
+//! | 8        | batch job id, then page      | see `batch::record`                    |
 //!
 //! A value is an ordinary row of two cells: the format number, and MessagePack with field names.
 
@@ -34,6 +34,7 @@ const DROPPED: u32 = 4;
 const NAME_LOCKS: u32 = 5;
 const WRITER_SLOTS: u32 = 6;
 const TABLE_LOCKS: u32 = 7;
+pub(crate) const BATCH_JOBS: u32 = 8;
 
 /// Keys that nothing will read again once the safe point has passed `dropped_at`.
 #[derive(Serialize, Deserialize)]
@@ -92,7 +93,7 @@ pub fn table_lock_key(id: u64) -> Bytes {
     key(TABLE_LOCKS, &[&id.to_be_bytes()])
 }
 
-pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {
+pub(crate) fn encode(body: &impl Serialize) -> Result<Bytes> {
     let body = rmp_serde::to_vec_named(body).map_err(SqlError::internal)?;
     let mut bytes = Vec::new();
     let mut row = RowWriter::new(&mut bytes);
@@ -101,7 +102,7 @@ pub(super) fn encode(body: &impl Serialize) -> Result<Bytes> {
     Ok(bytes.into())
 }
 
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let row = Row::new(bytes)?;
     match (row.get(FORMAT_COLUMN), row.get(BODY_COLUMN)) {
         (Some(Cell::UInt(FORMAT)), Some(Cell::Bytes(body))) => {
