@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DateTime, ErrorCode, Level, Result, SqlError, TimeZone, Warnings};
+use crate::{DateTime, Effects, ErrorCode, Level, Result, SqlError, TimeZone, Warnings};
 
 /// The `sql_mode` variable: a set of flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -113,7 +113,7 @@ impl fmt::Display for SqlMode {
     }
 }
 
-/// The settings of one statement, and the warnings it has raised. Clones share the warnings.
+/// The settings of one statement, and its warnings and effects so far, which clones share.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EvalContext {
     pub sql_mode: SqlMode,
@@ -124,6 +124,8 @@ pub struct EvalContext {
     pub now_micros: i64,
     #[serde(skip)]
     pub warnings: Arc<Mutex<Warnings>>,
+    #[serde(skip)]
+    pub effects: Arc<Mutex<Effects>>,
 }
 
 impl EvalContext {
@@ -131,9 +133,21 @@ impl EvalContext {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The same settings, with a list of warnings of their own.
+    /// The same settings, for a trial that leaves no warning and no effect here.
     pub fn detached(&self) -> Self {
-        Self { warnings: Arc::default(), ..self.clone() }
+        let effects = Arc::new(Mutex::new(self.effects().clone()));
+        Self { warnings: Arc::default(), effects, ..self.clone() }
+    }
+
+    /// Takes over what a [detached](Self::detached) trial did.
+    pub fn adopt(&self, trial: &Self) {
+        self.add_warnings(trial.take_warnings());
+        let effects = std::mem::take(&mut *trial.effects());
+        *self.effects() = effects;
+    }
+
+    pub fn effects(&self) -> MutexGuard<'_, Effects> {
+        self.effects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn warn(&self, code: ErrorCode, message: impl Into<String>) {

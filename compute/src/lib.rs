@@ -4,6 +4,7 @@ pub mod codec;
 mod collation;
 mod context;
 mod convert;
+mod effects;
 mod error;
 mod expr;
 mod functions;
@@ -16,6 +17,7 @@ mod types;
 pub use collation::{Collation, LikePattern};
 pub use context::{EvalContext, SqlMode};
 pub use convert::{Located, Target, assign, cast, locate};
+pub use effects::{Dialogue, Effects, Request};
 pub use error::{ErrorCode, Level, Result, SqlError, Warning, Warnings};
 pub use expr::{Call, Expr, ExprKind};
 pub use types::{

@@ -1,7 +1,7 @@
 //! Constructors, which check and type what they build.
 
 use super::{Expr, ExprKind, coerce};
-use crate::functions::{self, Binding, Definition, casts, compare, control};
+use crate::functions::{self, Binding, Definition, casts, compare, control, session};
 use crate::{
     Coercibility, Collation, DataType, Decimal, ErrorCode, Result, SqlError, TypeKind, Value,
 };
@@ -154,6 +154,23 @@ impl Expr {
             "case",
             tests.into_iter().zip(results).flat_map(<[_; 2]>::from).chain([otherwise]).collect(),
         )
+    }
+
+    /// `@name := value`.
+    pub fn assignment(name: &str, value: Expr) -> Result<Self> {
+        let ty = value.ty.clone();
+        Self::node(&session::ASSIGN, vec![Self::literal(name), value], ty).within_limits()
+    }
+
+    /// `@name` in a statement that also assigns it, read as a `ty`. Until then it is `initial`.
+    pub fn variable(name: &str, initial: Expr, ty: DataType) -> Self {
+        Self::node(&session::VARIABLE, vec![Self::literal(name), initial], ty.with_nullable(true))
+    }
+
+    /// A subquery's `value`, or error 1242 wherever it is evaluated with more `rows` than one.
+    pub fn single_row(value: Expr, rows: Expr) -> Self {
+        let ty = value.ty.clone();
+        Self::node(&control::SINGLE_ROW, vec![value, rows], ty)
     }
 
     pub(crate) fn is_cheap_to_repeat(&self) -> bool {

@@ -63,6 +63,9 @@ impl BatchInput<'_> {
                 .cloned()
                 .map(Vector::Array)
                 .ok_or_else(|| unbound(expr)),
+            _ if expr.is_stateful() => {
+                Ok(Vector::Array(self.eval_in_row_order(&[expr])?.remove(0)))
+            }
             ExprKind::Call(call) if !expr.is_constant() => match call.function.body {
                 Body::Lazy { batch, .. } => batch(call, &expr.ty, self),
                 _ => {
@@ -75,6 +78,31 @@ impl BatchInput<'_> {
             },
             _ => expr.eval_row(&[], self.ctx).map(Vector::Scalar),
         }
+    }
+
+    /// Evaluates all of `exprs` for one row before any of them for the next.
+    pub fn eval_in_row_order(&self, exprs: &[&Expr]) -> Result<Vec<ArrayRef>> {
+        let mut used = Vec::new();
+        for expr in exprs {
+            expr.map_columns(&mut |index, ty| {
+                used.push((index, ColumnView::new(self.batch.column(index)), ty.clone()));
+                Expr::column(index, ty.clone())
+            });
+        }
+        let builder = |expr: &&Expr| ColumnBuilder::new(expr.ty.physical(), self.rows());
+        let mut builders: Vec<_> = exprs.iter().map(builder).collect();
+        let mut values = vec![Value::Null; self.batch.num_columns()];
+        for row in 0..self.rows() {
+            if self.active.is_some_and(|active| !active.value(row)) {
+                builders.iter_mut().for_each(ColumnBuilder::push_null);
+                continue;
+            }
+            used.iter().for_each(|(index, view, ty)| values[*index] = view.value(row, ty));
+            for (expr, builder) in exprs.iter().zip(&mut builders) {
+                builder.push(&expr.eval_row(&values, self.ctx)?);
+            }
+        }
+        builders.iter_mut().map(ColumnBuilder::finish).collect()
     }
 
     #[inline(never)]

@@ -58,6 +58,7 @@ struct Summary {
     has_column: bool,
     has_param: bool,
     volatile: bool,
+    stateful: bool,
     reads_clock: bool,
     depth: u32,
     /// Nodes, counting a shared subtree each time it is used.
@@ -103,6 +104,7 @@ impl Expr {
     pub(crate) fn node(function: &'static Definition, args: Vec<Expr>, ty: DataType) -> Self {
         let own = Summary {
             volatile: function.volatile,
+            stateful: function.stateful,
             reads_clock: function.reads_clock,
             depth: 1,
             size: 1,
@@ -112,6 +114,7 @@ impl Expr {
             has_column: sum.has_column || arg.has_column,
             has_param: sum.has_param || arg.has_param,
             volatile: sum.volatile || arg.volatile,
+            stateful: sum.stateful || arg.stateful,
             reads_clock: sum.reads_clock || arg.reads_clock,
             depth: sum.depth.max(arg.depth + 1),
             size: sum.size.saturating_add(arg.size),
@@ -134,6 +137,7 @@ impl Expr {
                 has_column: matches!(leaf, ExprKind::Column(_)),
                 has_param: matches!(leaf, ExprKind::Param(_)),
                 volatile: false,
+                stateful: false,
                 reads_clock: false,
                 depth: 1,
                 size: 1,
@@ -185,6 +189,12 @@ impl Expr {
     /// Whether one row always gives the same value within a statement.
     pub fn is_deterministic(&self) -> bool {
         !self.summary().volatile
+    }
+
+    /// Whether it reads or changes the statement's [`Effects`](crate::Effects). It must then be
+    /// evaluated once for each row, in order, even if nothing uses its value.
+    pub fn is_stateful(&self) -> bool {
+        self.summary().stateful
     }
 
     /// Whether it may depend on the statement's time, so that a plan that folds it cannot be used again.

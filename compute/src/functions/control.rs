@@ -7,7 +7,7 @@ use super::Param::Number;
 use super::{Binding, Definition, MANY, lazy, returns, strict, total};
 use crate::expr::vector::{Operands, Vector};
 use crate::expr::{BatchInput, Call, RowInput, coerce};
-use crate::{DataType, Decimal, Expr, Result, SqlError, TypeKind, Value};
+use crate::{DataType, Decimal, ErrorCode, Expr, Result, SqlError, TypeKind, Value};
 
 pub const FUNCTIONS: &[Definition] = &[
     lazy(
@@ -57,6 +57,15 @@ pub const FUNCTIONS: &[Definition] = &[
 pub static CHOOSE: Definition = lazy("choose", 2..=MANY, choice_type, choose_row, choose_batch)
     .keeps_hidden_digits()
     .internal();
+
+/// Takes a subquery's first value, and how many rows it had.
+pub static SINGLE_ROW: Definition = total("single_row", 2..=2, &[], returns::first, |args| {
+    if args.int(1) > 1 {
+        return Err(SqlError::new(ErrorCode::SubqueryNo1Row, "Subquery returns more than 1 row"));
+    }
+    Ok(args.values[0].clone())
+})
+.internal();
 
 fn test_type(_: &mut Binding) -> Result<DataType> {
     Ok(DataType::boolean().not_null())

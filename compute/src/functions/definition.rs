@@ -69,6 +69,8 @@ pub struct Definition {
     nullability: Nullability,
     /// Whether two calls with the same arguments may differ.
     pub volatile: bool,
+    /// Whether the order of its calls matters, among rows and among expressions.
+    pub stateful: bool,
     /// Whether it may read the time at which the statement started.
     pub reads_clock: bool,
     /// Whether a decimal result carries on the hidden digits of quotients among the arguments.
@@ -103,6 +105,7 @@ const fn define(
         shortcut: None,
         nullability,
         volatile: false,
+        stateful: false,
         reads_clock: false,
         keeps_hidden_digits: false,
         internal: false,
@@ -175,6 +178,10 @@ impl Definition {
 
     pub const fn volatile(self) -> Self {
         Self { volatile: true, ..self }
+    }
+
+    pub const fn stateful(self) -> Self {
+        Self { volatile: true, stateful: true, ..self }
     }
 
     pub const fn reads_clock(self) -> Self {

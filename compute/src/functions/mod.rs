@@ -13,6 +13,7 @@ mod json;
 mod math;
 mod pattern;
 mod rounding;
+pub mod session;
 mod string;
 
 use std::sync::LazyLock;
@@ -33,6 +34,7 @@ static FAMILIES: &[&[Definition]] = &[
     math::FUNCTIONS,
     pattern::FUNCTIONS,
     rounding::FUNCTIONS,
+    session::FUNCTIONS,
     string::FUNCTIONS,
 ];
 
@@ -46,7 +48,10 @@ static INTERNAL: &[&Definition] = &[
     &compare::BETWEEN,
     &compare::NULL_IF,
     &control::CHOOSE,
+    &control::SINGLE_ROW,
     &rounding::FLOOR_DIV,
+    &session::ASSIGN,
+    &session::VARIABLE,
 ];
 
 static BY_NAME: LazyLock<HashMap<&'static str, &'static Definition>> = LazyLock::new(|| {

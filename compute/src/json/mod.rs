@@ -5,6 +5,7 @@
 
 mod concatenation;
 pub(crate) mod path;
+pub mod table;
 
 use std::cmp::Ordering;
 

@@ -3,6 +3,7 @@
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow_select::filter::FilterBuilder;
 
+use crate::expr::BatchInput;
 use crate::{ColumnBuilder, ColumnView, DataType, EvalContext, Expr, Result, Value, batch_of};
 
 pub fn evaluate<'a>(
@@ -10,6 +11,10 @@ pub fn evaluate<'a>(
     batch: &RecordBatch,
     context: &EvalContext,
 ) -> Result<Vec<ArrayRef>> {
+    let exprs: Vec<_> = exprs.into_iter().collect();
+    if exprs.iter().any(|expr| expr.is_stateful()) {
+        return BatchInput { batch, ctx: context, active: None }.eval_in_row_order(&exprs);
+    }
     exprs.into_iter().map(|expr| expr.eval(batch, context)).collect()
 }
 

@@ -17,9 +17,13 @@ mod window;
 
 use arrow_array::RecordBatch;
 
-pub use aggregate::{AggregateCall, AggregateFunction, AggregateMode, Aggregation, Aggregator};
+pub use aggregate::{
+    AggregateCall, AggregateFunction, AggregateMode, Aggregation, Aggregator, StreamAggregator,
+};
 pub use cop::{CopPlan, CopScan, CopStep, Pipeline, PipelineOutput, StepStats};
-pub use join::{Join, JoinKey, JoinKind, JoinSide, JoinTable, Joiner, KeyFilter, Probe};
+pub use join::{
+    Join, JoinKey, JoinKind, JoinSide, JoinTable, Joiner, KeyFilter, MergeWindow, Probe,
+};
 pub use keys::{DistinctRows, partition};
 pub use sort::{RunMerger, SortKey, sort};
 pub use streaming::{Limit, Projection, Selection};

@@ -2,7 +2,8 @@
 //!
 //! While there are few groups for the rows seen, batches are reduced to partial states on all
 //! cores and only the states are merged in turn. Past the memory budget the table stops taking new
-//! groups: their rows go to partitions on disk, and each partition is aggregated afterwards.
+//! groups: their rows go to partitions on disk, and each partition is aggregated afterwards. The
+//! values that a DISTINCT call has not seen by then go to disk too, and return without their repeats.
 
 use std::sync::Arc;
 
@@ -38,7 +39,9 @@ impl HashAggregate {
     }
 
     async fn aggregate(&mut self, mut input: Node, depth: u64) -> Result<Option<RecordBatch>> {
-        let can_spill = depth < MOST_SPILL_DEPTH && !self.spec.group_by.is_empty();
+        let has_distinct = self.spec.calls.iter().any(|call| call.distinct);
+        let can_spill =
+            depth < MOST_SPILL_DEPTH && (has_distinct || !self.spec.group_by.is_empty());
         let is_pure = self.spec.exprs().all(|expr| expr.is_deterministic());
         let partial = self.spec.split().map(|(partial, _)| partial).filter(|_| is_pure);
         let mut table = Box::new(Aggregator::new(self.spec.clone(), self.scope.eval()));
@@ -83,6 +86,14 @@ impl HashAggregate {
             Some(file) => file.clone(),
             None => self.file.insert(SpillFile::create(self.scope.env()).await?).clone(),
         };
+        let mut deferred = Vec::new();
+        for (number, call) in self.spec.calls.iter().enumerate().filter(|(_, call)| call.distinct) {
+            let spec = call.deduplication();
+            // No aggregation cuts at this depth, so each part can be cut afresh.
+            let keys = spec.group_by.clone();
+            let parts = Partitions::new(file.clone(), keys, MOST_SPILL_DEPTH, &self.scope);
+            deferred.push((number, spec, parts));
+        }
         let mut parts = Partitions::new(file, self.spec.group_by.clone(), depth, &self.scope);
         while let Some(batch) = input.next().await? {
             let push = move || table.push_existing(&batch).map(|refused| (table, refused));
@@ -92,8 +103,25 @@ impl HashAggregate {
             if refused.num_rows() > 0 {
                 parts.write(refused).await?;
             }
+            for (call, _, parts) in &mut deferred {
+                for rows in table.take_deferred(*call) {
+                    parts.write(rows).await?;
+                }
+            }
         }
-        self.pending.extend(parts.into_nodes().map(|part| (part, depth + 1)));
+        for (call, spec, parts) in deferred {
+            for part in parts.into_nodes() {
+                let mut new_rows = Node::new(Self::new(part, spec.clone(), &self.scope));
+                while let Some(rows) = new_rows.next().await? {
+                    let push = move || table.push_deferred(call, &rows).map(|()| table);
+                    table = self.scope.env().compute(push).await?;
+                    self.memory.resize(table.memory_bytes())?;
+                }
+            }
+        }
+        if !self.spec.group_by.is_empty() {
+            self.pending.extend(parts.into_nodes().map(|part| (part, depth + 1)));
+        }
         Ok(table)
     }
 }

@@ -137,12 +137,15 @@ fn is_repeatable(plan: &Plan) -> bool {
     let is_pure = match &plan.operator {
         Operator::Selection(condition) => condition.is_deterministic(),
         Operator::Projection(exprs) => exprs.iter().all(Expr::is_deterministic),
-        Operator::Aggregate(aggregation) => aggregation.exprs().all(Expr::is_deterministic),
+        Operator::Aggregate(aggregation) | Operator::StreamAggregate(aggregation) => {
+            aggregation.exprs().all(Expr::is_deterministic)
+        }
         Operator::Window(window) => window.exprs().all(Expr::is_deterministic),
         Operator::Sort(order_by) | Operator::TopN { order_by, .. } => {
             order_by.iter().all(|key| key.expr.is_deterministic())
         }
         Operator::HashJoin(join)
+        | Operator::MergeJoin { join, .. }
         | Operator::IndexJoin { join, .. }
         | Operator::Apply { join, .. } => {
             join.clone().exprs_mut().all(|expr| expr.is_deterministic())

@@ -38,11 +38,20 @@ struct Sides {
 }
 
 /// A step's output, and the probe if it has more to do.
-type Step = Result<(Option<RecordBatch>, Option<Box<Probe>>)>;
+pub(super) type Step = Result<(Option<RecordBatch>, Option<Box<Probe>>)>;
 
-fn step(mut probe: Box<Probe>) -> Step {
+pub(super) fn step(mut probe: Box<Probe>) -> Step {
     let output = probe.step()?;
     Ok((output, (!probe.is_done()).then_some(probe)))
+}
+
+/// The oldest step's output, if it has any, or `None` if no step is left.
+pub(super) async fn next_output(steps: &mut Jobs<Step>) -> Result<Option<Option<RecordBatch>>> {
+    let Some((output, unfinished)) = steps.pop().await.transpose()? else { return Ok(None) };
+    if let Some(probe) = unfinished {
+        steps.push_front(move || step(probe));
+    }
+    Ok(Some(output))
 }
 
 struct Probing {
@@ -61,14 +70,9 @@ impl Probing {
                 self.steps
                     .push(batch.num_rows(), move || step(Box::new(Probe::new(table, batch)?)));
             }
-            let Some((output, unfinished)) = self.steps.pop().await.transpose()? else {
-                return Ok(None);
-            };
-            if let Some(probe) = unfinished {
-                self.steps.push_front(move || step(probe));
-            }
-            if output.is_some() {
-                return Ok(output);
+            match next_output(&mut self.steps).await? {
+                Some(None) => {}
+                output => return Ok(output.flatten()),
             }
         }
     }

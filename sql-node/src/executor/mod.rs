@@ -18,6 +18,7 @@ mod limit;
 mod locking;
 mod map;
 mod memory;
+mod merge_join;
 mod node;
 mod pool;
 mod reader;

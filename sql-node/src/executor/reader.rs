@@ -31,6 +31,9 @@ pub(super) struct Reader {
 pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
     let mut steps = plan.steps.clone();
     scope.bind(steps.iter_mut().flat_map(CopStep::exprs_mut));
+    if let Some(CopStep::Limit(count)) = steps.last_mut() {
+        *count = count.saturating_add(plan.skip);
+    }
     let table = &plan.source.table;
     let scan = CopScan { columns: codec::specs(table, &plan.columns), with_key: false };
     let reader = Reader {
@@ -49,6 +52,10 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
         };
     Ok(match scope.statement.writes.clone().filter(|_| has_writes) {
         Some(writes) => Node::new(UnionScan::new(reader, plan, writes)?),
+        None if plan.skip > 0 => {
+            let offset = copra_compute::operators::Limit { offset: plan.skip, count: u64::MAX };
+            Node::new(super::limit::Limit::new(Node::new(reader), offset))
+        }
         None => Node::new(reader),
     })
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use copra_compute::operators::{self, Join, Joiner, SortKey, TopN, WindowOperator, batch};
+use copra_compute::operators::{
+    self, Join, Joiner, SortKey, StreamAggregator, TopN, WindowOperator, batch,
+};
 use copra_compute::{EvalContext, Expr, Result, SqlError, Value};
 use copra_kv_client::{Snapshot, Writes};
 use copra_proto::env::Env;
@@ -20,12 +22,13 @@ use super::limit::Limit;
 use super::locking::{SelectLock, WantedLocks};
 use super::map::Map;
 use super::memory::Budget;
+use super::merge_join::MergeJoin;
 use super::node::Node;
 use super::recursive_union::RecursiveUnion;
 use super::sort::Sort;
 use super::stateful::Stateful;
 use super::union::Union;
-use super::values::{Batches, PointGet};
+use super::values::{Batches, PointGet, unique_get};
 use super::{Context, reader, short};
 use crate::planner::plan::{Operator, Past, Plan, Source};
 
@@ -137,6 +140,9 @@ impl Scope {
         Ok(match &plan.operator {
             Operator::Values(rows) => Batches::node(vec![batch::from_rows(rows, &plan.types)?]),
             Operator::PointGet(get) => Node::new(PointGet::new(get, &self.reading(&get.source))),
+            Operator::UniqueGet { get, index } => {
+                unique_get(get, *index, &self.reading(&get.source))
+            }
             Operator::Reader(plan) => reader::build(plan, &self.reading(&plan.source))?,
             Operator::IndexLookUp { source, columns } => {
                 Node::new(IndexLookUp::new(input()?, &source.table, columns, &self.reading(source)))
@@ -149,6 +155,13 @@ impl Scope {
                 self.bind(aggregation.exprs_mut());
                 Node::new(HashAggregate::new(input()?, aggregation, self))
             }
+            Operator::StreamAggregate(aggregation) => {
+                let mut aggregation = aggregation.clone();
+                self.bind(aggregation.exprs_mut());
+                let keys = aggregation.group_by.iter().map_while(Expr::as_column).collect();
+                let operator = StreamAggregator::new(aggregation, self.eval());
+                Node::new(Stateful::new(input()?, operator, self).filtering_by(keys))
+            }
             Operator::Sort(order_by) => {
                 Node::new(Sort::new(input()?, self.bound_order(order_by), self))
             }
@@ -158,7 +171,11 @@ impl Scope {
                 // Many rows may need the disk, which only a sort can use.
                 let best = match kept > MOST_TOP_N_ROWS {
                     true => Node::new(Sort::new(input()?, order_by, self)),
-                    false => Stateful::node(input()?, TopN::new(order_by, kept, self.eval()), self),
+                    false => Node::new(Stateful::new(
+                        input()?,
+                        TopN::new(order_by, kept, self.eval()),
+                        self,
+                    )),
                 };
                 Node::new(Limit::new(best, limit))
             }
@@ -168,11 +185,15 @@ impl Scope {
             Operator::Window(window) => {
                 let mut window = window.clone();
                 self.bind(window.exprs_mut());
-                Stateful::node(input()?, WindowOperator::new(window, self.eval()), self)
+                Node::new(Stateful::new(input()?, WindowOperator::new(window, self.eval()), self))
             }
             Operator::HashJoin(join) => {
                 let (left, right) = (input()?, self.build(&plan.inputs[1])?);
-                Node::new(HashJoin::new(self.joiner(join.clone(), plan)?, left, right, self))
+                let hash_join = HashJoin::new(self.joiner(join.clone(), plan)?, left, right, self);
+                Node::new(if join.keeps_order { hash_join.keeping_order() } else { hash_join })
+            }
+            Operator::MergeJoin { join, order } => {
+                Node::new(MergeJoin::new(plan, join, order, self)?)
             }
             Operator::IndexJoin { join, lookup } => {
                 Node::new(IndexJoin::new(plan, join, lookup, self)?)

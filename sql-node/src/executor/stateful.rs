@@ -1,9 +1,9 @@
-//! TopN and Window: operators that carry state from one batch to the next and never spill.
+//! TopN, Window and StreamAgg: operators that carry state from one batch to the next and never spill.
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use copra_compute::Result;
-use copra_compute::operators::Operator;
+use copra_compute::operators::{KeyFilter, Operator};
 use copra_proto::env::Env;
 
 use super::memory::Reservation;
@@ -19,19 +19,31 @@ pub(super) struct Stateful {
     input: Node,
     /// Absent once finished.
     operator: Option<Box<dyn Operator>>,
+    /// The input columns that the leading outputs copy, if rows can be dropped by them early.
+    keys: Vec<usize>,
     env: Env,
     memory: Reservation,
 }
 
 impl Stateful {
-    pub fn node(input: Node, operator: impl Operator + 'static, scope: &Scope) -> Node {
+    pub fn new(input: Node, operator: impl Operator + 'static, scope: &Scope) -> Self {
         let (env, memory) = (scope.env().clone(), scope.memory().reserve());
-        Node::new(Self { input, operator: Some(Box::new(operator)), env, memory })
+        Self { input, operator: Some(Box::new(operator)), keys: Vec::new(), env, memory }
+    }
+
+    pub fn filtering_by(self, keys: Vec<usize>) -> Self {
+        Self { keys, ..self }
     }
 }
 
 #[async_trait]
 impl Executor for Stateful {
+    fn offer_filter(&mut self, filter: &KeyFilter) {
+        if let Some(column) = self.keys.get(filter.column) {
+            self.input.offer_filter(&filter.at(*column));
+        }
+    }
+
     fn open(&mut self) -> Result<()> {
         self.input.open()
     }

@@ -8,6 +8,7 @@ use copra_compute::operators::BATCH_ROWS;
 use copra_compute::{Result, batch_of};
 
 use super::codec;
+use super::index_look_up::IndexLookUp;
 use super::node::{Executor, Node};
 use super::scope::Scope;
 use crate::planner::plan;
@@ -60,6 +61,20 @@ impl Executor for PointGet {
         let stored: Vec<_> = self.scope.get(&keys).await?.into_iter().flatten().collect();
         decode_rows(&stored, &self.columns).map(Some)
     }
+}
+
+/// Fetches entries of a unique index by key, and then their rows unless they hold every column.
+pub(super) fn unique_get(get: &plan::PointGet, index: usize, scope: &Scope) -> Node {
+    let table = &get.source.table;
+    let parts = || table.indexes[index].parts.iter().chain(&table.primary_key.parts);
+    let is_held =
+        |column: &usize| parts().any(|part| part.column == *column && part.prefix.is_none());
+    if get.columns.iter().all(is_held) {
+        return Node::new(PointGet::new(get, scope));
+    }
+    let handle: Vec<_> = table.primary_key.parts.iter().map(|part| part.column).collect();
+    let entries = PointGet { columns: codec::specs(table, &handle), ..PointGet::new(get, scope) };
+    Node::new(IndexLookUp::new(Node::new(entries), table, &get.columns, scope))
 }
 
 /// These columns of stored rows.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use copra_compute::Value;
 
+use super::hints::Hints;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TableName {
     pub database: Option<String>,
@@ -275,6 +277,7 @@ pub enum LockWait {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Select {
+    pub options: SelectOptions,
     pub distinct: bool,
     pub items: Vec<SelectItem>,
     pub from: Option<TableRef>,
@@ -283,6 +286,16 @@ pub struct Select {
     pub rollup: bool,
     pub having: Option<Expr>,
     pub windows: Vec<(String, WindowSpec)>,
+}
+
+/// What a SELECT asks for besides its rows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SelectOptions {
+    pub hints: Hints,
+    /// `STRAIGHT_JOIN`: the tables are joined in the order written.
+    pub straight: bool,
+    /// `SQL_CALC_FOUND_ROWS`.
+    pub counts_found_rows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -327,6 +340,8 @@ pub struct Join {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JoinKind {
     Inner,
+    /// An inner join that keeps its place and its sides.
+    Straight,
     Left,
     Right,
 }

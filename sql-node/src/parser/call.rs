@@ -241,7 +241,7 @@ impl Cursor<'_> {
         Ok(Expr::Cast { value: Box::new(value), target: CastType::Char { length: None, charset } })
     }
 
-    fn cast_type(&mut self) -> Result<CastType> {
+    pub(super) fn cast_type(&mut self) -> Result<CastType> {
         let (start, word) = (self.position(), self.keyword());
         self.advance();
         Ok(match word.as_str() {
@@ -284,7 +284,7 @@ impl Cursor<'_> {
             "TIME" => CastType::Time { precision: self.type_length()?.unwrap_or(0) },
             "DATETIME" => CastType::DateTime { precision: self.type_length()?.unwrap_or(0) },
             "YEAR" => CastType::Year,
-            "JSON" => CastType::Json,
+            "JSON" | "JSONB" => CastType::Json,
             _ => {
                 self.rewind(start);
                 return Err(self.error());

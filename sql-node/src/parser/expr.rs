@@ -34,6 +34,8 @@ enum Infix {
     Compare(Comparison),
     Predicate,
     Collate,
+    /// PostgreSQL's `value::type`.
+    Cast,
     /// A function's name, and the level of its right operand.
     Binary(&'static str, Level),
 }
@@ -115,6 +117,7 @@ impl Cursor<'_> {
             "%" | "MOD" => (Level::Product, Infix::Binary("mod", Level::BitXor)),
             "^" => (Level::BitXor, Infix::Binary("bitxor", Level::Concat)),
             "COLLATE" => (Level::Collate, Infix::Collate),
+            "::" => (Level::Collate, Infix::Cast),
             _ => return None,
         })
     }
@@ -143,6 +146,7 @@ impl Cursor<'_> {
             Infix::Collate => {
                 Ok(Expr::Collate { value: Box::new(left), collation: self.identifier_or_string()? })
             }
+            Infix::Cast => Ok(Expr::Cast { value: Box::new(left), target: self.cast_type()? }),
             Infix::Binary(sign @ ("plus" | "minus"), _) if self.at_interval() => {
                 let (amount, unit) = self.interval()?;
                 Ok(date_arithmetic(sign == "plus", left, amount, unit))

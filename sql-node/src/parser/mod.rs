@@ -9,6 +9,7 @@ pub mod ast;
 mod call;
 mod cursor;
 mod expr;
+pub mod hints;
 mod keywords;
 mod lexer;
 mod literal;

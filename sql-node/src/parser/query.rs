@@ -6,7 +6,7 @@ use copra_compute::{ErrorCode, Result, SqlError, Value};
 
 use super::ast::{
     CommonTable, Expr, Limit, Literal, Lock, LockWait, OrderItem, Query, QueryBody, Select,
-    SelectItem, SetOperation, SetOperator, TableName, TableRef, Variable, With,
+    SelectItem, SelectOptions, SetOperation, SetOperator, TableName, TableRef, Variable, With,
 };
 use super::{Cursor, QUERY_DEPTH};
 
@@ -87,24 +87,10 @@ impl Cursor<'_> {
 
     /// A query that is a whole statement.
     pub(super) fn outermost_query(&mut self, with: Option<With>) -> Result<Query> {
-        let max_execution_ms = self.execution_time_hint();
+        let max_execution_ms = self.hints().max_execution_ms;
         self.into = Some((self.depth, Vec::new()));
         let query = self.query_after(with)?;
         Ok(Query { into: self.into.take().unwrap_or_default().1, max_execution_ms, ..query })
-    }
-
-    /// Other optimizer hints cannot change a result, and are comments.
-    fn execution_time_hint(&self) -> Option<u64> {
-        let after_select = self.lexer.text[self.token.end..].trim_ascii_start();
-        let hints = after_select.strip_prefix(b"/*+")?;
-        let mut hints =
-            Cursor::new(&hints[..memchr::memmem::find(hints, b"*/")?], self.lexer.options);
-        while !hints.eat("MAX_EXECUTION_TIME (") {
-            if hints.advance().is_empty() {
-                return None;
-            }
-        }
-        hints.unsigned().ok().filter(|milliseconds| *milliseconds > 0)
     }
 
     /// `INTO @a, @b`, which the outermost query can have once, in any of three places.
@@ -181,8 +167,9 @@ impl Cursor<'_> {
     }
 
     fn select(&mut self) -> Result<Select> {
+        let mut options = SelectOptions { hints: self.hints(), ..SelectOptions::default() };
         self.expect("SELECT")?;
-        let distinct = self.select_options()?;
+        let distinct = self.select_options(&mut options)?;
         let mut first = true;
         let items =
             self.comma_separated(|cursor| cursor.select_item(std::mem::take(&mut first)))?;
@@ -203,20 +190,21 @@ impl Cursor<'_> {
         let windows = self
             .after("WINDOW", |cursor| cursor.comma_separated(named_window))?
             .unwrap_or_default();
-        Ok(Select { distinct, items, from, filter, group_by, rollup, having, windows })
+        Ok(Select { options, distinct, items, from, filter, group_by, rollup, having, windows })
     }
 
     /// Reads the words between SELECT and its items, and says whether DISTINCT is among them.
-    fn select_options(&mut self) -> Result<bool> {
+    fn select_options(&mut self, options: &mut SelectOptions) -> Result<bool> {
         let (mut all, mut distinct) = (false, false);
         loop {
             match self.keyword().as_str() {
                 "ALL" => all = true,
                 "DISTINCT" | "DISTINCTROW" => distinct = true,
-                "SQL_CALC_FOUND_ROWS" => return Err(SqlError::unsupported("SQL_CALC_FOUND_ROWS")),
+                "SQL_CALC_FOUND_ROWS" => options.counts_found_rows = true,
+                "STRAIGHT_JOIN" => options.straight = true,
                 // Advice on how to run the query, which cannot change its result.
-                "HIGH_PRIORITY" | "STRAIGHT_JOIN" | "SQL_SMALL_RESULT" | "SQL_BIG_RESULT"
-                | "SQL_BUFFER_RESULT" | "SQL_NO_CACHE" => {}
+                "HIGH_PRIORITY" | "SQL_SMALL_RESULT" | "SQL_BIG_RESULT" | "SQL_BUFFER_RESULT"
+                | "SQL_NO_CACHE" => {}
                 _ if all && distinct => {
                     return Err(SqlError::new(
                         ErrorCode::WrongUsage,

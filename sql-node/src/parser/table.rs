@@ -23,14 +23,14 @@ impl TableRef {
 
 /// A join with no condition takes only the first factor of `right`, of `first_tables` tables, so
 /// that `a JOIN b JOIN c ON a.x = c.x` is `(a JOIN b) JOIN c`.
-fn cross_join(left: TableRef, right: TableRef, first_tables: usize) -> Join {
+fn cross_join(kind: JoinKind, left: TableRef, right: TableRef, first_tables: usize) -> Join {
     let is_first_factor = right.table_count() == first_tables;
     match right {
         TableRef::Join(join) if !is_first_factor => Join {
-            left: TableRef::Join(Box::new(cross_join(left, join.left, first_tables))),
+            left: TableRef::Join(Box::new(cross_join(kind, left, join.left, first_tables))),
             ..*join
         },
-        right => Join { kind: JoinKind::Inner, left, right, constraint: JoinConstraint::None },
+        right => Join { kind, left, right, constraint: JoinConstraint::None },
     }
 }
 
@@ -90,8 +90,8 @@ impl Cursor<'_> {
             let right = self.nested(1, |cursor| cursor.joins(first))?;
             left = match self.join_constraint()? {
                 Some(constraint) => self.join(Join { kind, left, right, constraint })?,
-                None if kind == JoinKind::Inner => {
-                    self.join(cross_join(left, right, first_tables))?
+                None if matches!(kind, JoinKind::Inner | JoinKind::Straight) => {
+                    self.join(cross_join(kind, left, right, first_tables))?
                 }
                 None => return Err(self.error()),
             };
@@ -101,7 +101,7 @@ impl Cursor<'_> {
 
     fn join_operator(&mut self) -> Result<Option<(JoinKind, bool)>> {
         if self.eat("STRAIGHT_JOIN") {
-            return Ok(Some((JoinKind::Inner, false)));
+            return Ok(Some((JoinKind::Straight, false)));
         }
         let natural = self.eat("NATURAL");
         let kind = if self.eat("LEFT") {

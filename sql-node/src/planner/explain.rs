@@ -131,11 +131,13 @@ impl Describer<'_> {
             plan.inputs.iter().map(|input| self.describe(input)).unzip();
         let (name, info, names) = match &plan.operator {
             Operator::HashJoin(join)
+            | Operator::MergeJoin { join, .. }
             | Operator::IndexJoin { join, .. }
             | Operator::Apply { join, .. } => {
                 // The input that is read first is the one that builds.
-                let is_left_first = !matches!(plan.operator, Operator::HashJoin(_))
-                    || join.build_side() == JoinSide::Left;
+                let is_left_first =
+                    matches!(plan.operator, Operator::IndexJoin { .. } | Operator::Apply { .. })
+                        || join.build_side() == JoinSide::Left;
                 if !is_left_first {
                     inputs.reverse();
                 }
@@ -153,6 +155,9 @@ impl Describer<'_> {
         };
         let object = match &plan.operator {
             Operator::PointGet(get) => object(&get.source, None),
+            Operator::UniqueGet { get, index } => {
+                object(&get.source, Some(&get.source.table.indexes[*index]))
+            }
             Operator::IndexLookUp { source, .. } => object(source, None),
             Operator::Insert(insert) => format!("table:{}", insert.target.table.name),
             Operator::Update(update) => list(
@@ -194,10 +199,10 @@ impl Describer<'_> {
         let mut fresh = || (0..width).map(|_| self.column()).collect();
         match operator {
             Operator::Values(rows) => ("TableDual", format!("rows:{}", rows.len()), fresh()),
-            Operator::PointGet(get) if get.keys.len() == 1 => {
+            Operator::PointGet(get) | Operator::UniqueGet { get, .. } if get.keys.len() == 1 => {
                 ("Point_Get", String::new(), names(&get.source, &get.columns))
             }
-            Operator::PointGet(get) => (
+            Operator::PointGet(get) | Operator::UniqueGet { get, .. } => (
                 "Batch_Point_Get",
                 format!("keys:{}", get.keys.len()),
                 names(&get.source, &get.columns),
@@ -213,6 +218,10 @@ impl Describer<'_> {
                 fresh(),
             ),
             Operator::Aggregate(aggregation) => self.aggregation(aggregation, &input),
+            Operator::StreamAggregate(aggregation) => {
+                let (_, info, names) = self.aggregation(aggregation, &input);
+                ("StreamAgg", info, names)
+            }
             Operator::Sort(keys) => ("Sort", sort_keys(keys, &input), input),
             Operator::TopN { order_by, offset, count } => (
                 "TopN",
@@ -245,6 +254,7 @@ impl Describer<'_> {
             Operator::Delete(_) => ("Delete", String::new(), Vec::new()),
             Operator::Reader(_)
             | Operator::HashJoin(_)
+            | Operator::MergeJoin { .. }
             | Operator::IndexJoin { .. }
             | Operator::Apply { .. } => {
                 unreachable!("readers and joins are described apart")
@@ -295,7 +305,9 @@ impl Describer<'_> {
                     format!("{}, offset:0, count:{count}", sort_keys(order_by, &columns)),
                     columns,
                 ),
-                CopStep::Limit(count) => ("Limit", format!("offset:0, count:{count}"), columns),
+                CopStep::Limit(count) => {
+                    ("Limit", format!("offset:{}, count:{count}", reader.skip), columns)
+                }
             };
             (line, columns) = (
                 Line { id: self.id(name), info, inputs: vec![line], ..cop_line(position + 1) },
@@ -426,7 +438,8 @@ impl Describer<'_> {
                     parameters.iter().map(|(slot, column)| format!("?{slot}={}", left[*column]));
                 ("Apply", Some(format!("parameters:[{}]", list(parameters))))
             }
-            _ => ("HashJoin", None),
+            Operator::MergeJoin { .. } => ("MergeJoin", None),
+            _ => ("HashJoin", join.keeps_order.then(|| "keep order:true".to_owned())),
         };
         let both = [left, right].concat();
         let keys = join.keys.iter().map(|key| {

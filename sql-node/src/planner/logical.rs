@@ -101,6 +101,8 @@ pub struct Join {
     pub mark: Option<ColumnId>,
     /// The right input uses columns of the left, and so has to run for each left row.
     pub correlated: bool,
+    /// STRAIGHT_JOIN: it is not reordered, and the left input drives it.
+    pub straight: bool,
 }
 
 /// The type of every column of a statement.
@@ -177,7 +179,7 @@ impl Window {
 
 impl Join {
     pub fn new(kind: JoinKind, conditions: Vec<Expr>) -> Self {
-        Self { kind, conditions, membership: None, mark: None, correlated: false }
+        Self { kind, conditions, membership: None, mark: None, correlated: false, straight: false }
     }
 }
 

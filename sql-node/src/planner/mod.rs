@@ -26,7 +26,7 @@ use copra_compute::{Expr, Result, SqlError};
 use self::binder::{Binder, Write};
 pub use self::context::{Context, Relation, Settings};
 pub use self::explain::{Execution, explain};
-use self::logical::{ColumnId, Columns, Node, Op};
+use self::logical::{ColumnId, Node, Op};
 use self::plan::{AssignedQuery, InsertRows, Operator, Plan};
 pub use self::ranges::lookup_ranges;
 use crate::catalog::Table;
@@ -51,7 +51,7 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
     let mut binder = Binder::new(context);
     let Statement::Query(query) = statement else {
         let write = bind_write(statement, &mut binder)?;
-        return plan_write(write, binder.columns, context);
+        return plan_write(write, binder, context);
     };
     let (mut relation, variables) = binder.outermost_query(query)?;
     if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
@@ -60,14 +60,14 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
     Ok(Planned {
         variables,
         into: !query.into.is_empty(),
-        ..plan_relation(relation, binder.columns, context)?
+        ..plan_relation(relation, binder, context)?
     })
 }
 
 /// Plans a query whose one row holds the values of `exprs`.
 pub fn plan_exprs(exprs: &[ast::Expr], context: &dyn Context) -> Result<Planned> {
     let mut binder = Binder::new(context);
-    plan_relation(binder.row_of(exprs)?, binder.columns, context)
+    plan_relation(binder.row_of(exprs)?, binder, context)
 }
 
 /// Checks a statement that is being prepared, and returns its result columns.
@@ -124,25 +124,25 @@ fn bind_write(statement: &Statement, binder: &mut Binder) -> Result<Write> {
 
 fn plan_relation(
     relation: binder::Relation,
-    mut columns: Columns,
+    mut binder: Binder,
     context: &dyn Context,
 ) -> Result<Planned> {
     let (output, result): (Vec<_>, _) =
         relation.fields.into_iter().map(|field| (field.id, field.column)).unzip();
-    let (plan, operators) = optimize(relation.node, &output, &mut columns, context)?;
+    let (plan, operators) = optimize(relation.node, &output, &mut binder, context)?;
     Ok(finish(plan, result, operators))
 }
 
-fn plan_write(mut write: Write, mut columns: Columns, context: &dyn Context) -> Result<Planned> {
+fn plan_write(mut write: Write, mut binder: Binder, context: &dyn Context) -> Result<Planned> {
     if let Operator::Insert(insert) = &mut write.operator {
         for AssignedQuery { assignment, uses, plan: (node, output) } in write.subqueries {
-            let (plan, _) = optimize(node, &output, &mut columns, context)?;
+            let (plan, _) = optimize(node, &output, &mut binder, context)?;
             insert.subqueries.push(AssignedQuery { assignment, uses, plan });
         }
     }
     let input = write
         .input
-        .map(|(node, output)| optimize(node, &output, &mut columns, context))
+        .map(|(node, output)| optimize(node, &output, &mut binder, context))
         .transpose()?;
     let (input, operators) = input.unzip();
     let rows = match &write.operator {
@@ -165,7 +165,7 @@ fn plan_write(mut write: Write, mut columns: Columns, context: &dyn Context) -> 
 fn optimize(
     node: Node,
     output: &[ColumnId],
-    columns: &mut Columns,
+    Binder { columns, hints, .. }: &mut Binder,
     context: &dyn Context,
 ) -> Result<(Plan, usize)> {
     binder::check_depth(&node)?;
@@ -178,7 +178,7 @@ fn optimize(
         node,
         &mut rules::Rewriter { columns, eval: context.eval(), required: output },
     )?;
-    Ok((physical::Builder::new(context, columns, &node).plan(node, output)?, operators))
+    Ok((physical::Builder::new(context, columns, hints, &node).plan(node, output)?, operators))
 }
 
 fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {

@@ -31,6 +31,12 @@ pub enum Operator {
     /// row of a SELECT without FROM, or a virtual table.
     Values(Arc<Vec<Vec<Value>>>),
     PointGet(PointGet),
+    /// The same by the whole of a unique index, at this position in `Table::indexes`. The keys are
+    /// those of its entries, and the transaction has not written to the table.
+    UniqueGet {
+        get: PointGet,
+        index: usize,
+    },
     /// Scans the rows (TableReader) or one secondary index (IndexReader).
     Reader(Reader),
     /// The input, a reader of a secondary index, yields primary key columns in key-part order.
@@ -46,6 +52,8 @@ pub enum Operator {
     Expand(Vec<Vec<Expr>>),
     /// Outputs the keys and then the calls. With no keys there is always exactly one row.
     Aggregate(Aggregation),
+    /// The same for an input in which each group's rows are together. Keeps the order of the groups.
+    StreamAggregate(Aggregation),
     Sort(Vec<SortKey>),
     TopN {
         order_by: Vec<SortKey>,
@@ -59,8 +67,14 @@ pub enum Operator {
     /// The input arrives grouped by partition and ordered within each. Outputs the input's columns
     /// and then the calls, in the input's order.
     Window(Window),
-    /// Two inputs, left and right. Promises no order.
+    /// Two inputs, left and right. Promises no order, unless [`Join::keeps_order`].
     HashJoin(Join),
+    /// Both inputs ascend by `order`: pairs of a left and a right column that the join equates.
+    /// Keeps the order of the left input.
+    MergeJoin {
+        join: Join,
+        order: Vec<(usize, usize)>,
+    },
     /// For each batch of the left input, evaluates `lookup`, runs the right input with
     /// [`Keys::Joined`] standing for those keys, and joins the two as a hash join would. The right
     /// input is a reader, perhaps under an IndexLookUp, a Selection and a Projection.
@@ -141,6 +155,8 @@ pub struct Reader {
     pub reverse: bool,
     /// Each piece of a range runs these alone, so the plan above finishes any aggregate or limit.
     pub steps: Vec<CopStep>,
+    /// An OFFSET: the KV nodes count off this many rows just before the last step, which is a limit.
+    pub skip: u64,
     /// The transaction has written to this table, so its writes are merged in (UnionScan). Every
     /// step is then a Selection, which must be applied to those rows too.
     pub merges_writes: bool,

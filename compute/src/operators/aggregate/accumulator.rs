@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Decimal256Type, Float64Type, Int64Type, UInt64Type};
-use arrow_array::{Array, ArrayRef, Int64Array, UInt32Array, UInt64Array};
+use arrow_array::{Array, ArrayRef, Int64Array, UInt64Array};
 use arrow_buffer::NullBuffer;
 
 use super::concat::Concat;
+use super::distinct::Distinct;
 use super::extremes::{FirstValue, NumberExtreme, StringExtreme};
 use super::sums::{ExactSum, FloatSum, Variance};
-use super::{AggregateCall, AggregateFunction, Groups, Members};
-use crate::operators::batch;
-use crate::operators::keys::{KeyTable, first_rows};
-use crate::{DataType, EvalContext, PhysicalType, Result, SqlError};
+use super::{AggregateCall, AggregateFunction, Groups};
+use crate::{EvalContext, PhysicalType, Result};
 
 /// One call's state for every group, held column-wise.
 pub(in crate::operators) trait Accumulator: Send {
@@ -34,6 +33,10 @@ pub(in crate::operators) trait Accumulator: Send {
     fn results(&mut self, count: usize) -> Result<ArrayRef>;
 
     fn memory_bytes(&self) -> usize;
+
+    fn as_distinct(&mut self) -> Option<&mut Distinct> {
+        None
+    }
 }
 
 pub(in crate::operators) fn accumulator(
@@ -64,12 +67,7 @@ pub(in crate::operators) fn accumulator(
         VarPop | VarSamp | StddevPop | StddevSamp => Box::new(Variance::new(&call.function)),
         GroupConcat { .. } | JsonArrayAgg | JsonObjectAgg => Box::new(Concat::new(call, context)),
     };
-    if !call.distinct {
-        return inner;
-    }
-    let mut types = vec![DataType::unsigned_bigint()];
-    types.extend(batch::types_of(&call.args));
-    Box::new(Distinct { seen: KeyTable::new(&types), arguments: call.args.len(), inner })
+    if call.distinct { Box::new(Distinct::new(call, inner)) } else { inner }
 }
 
 /// Takes the states out, with `initial` for the groups that had no rows.
@@ -128,38 +126,5 @@ impl Accumulator for Bits {
 
     fn memory_bytes(&self) -> usize {
         size_of_val(self.states.as_slice())
-    }
-}
-
-/// Passes on only the first appearance of each combination of group and arguments.
-struct Distinct {
-    seen: KeyTable,
-    arguments: usize,
-    inner: Box<dyn Accumulator>,
-}
-
-impl Accumulator for Distinct {
-    fn update(&mut self, inputs: &[ArrayRef], groups: &Groups) -> Result<()> {
-        let ids = groups.ids();
-        let mut key: Vec<ArrayRef> =
-            vec![Arc::new(UInt64Array::from_iter_values(ids.iter().map(|&id| id.into())))];
-        key.extend_from_slice(&inputs[..self.arguments]);
-        let known = self.seen.len();
-        let rows = first_rows(&self.seen.insert(&key, ids.len()), known);
-        let members = Members::Rows(rows.iter().map(|&row| ids[row as usize]).collect());
-        let inputs = batch::take_columns(inputs, &UInt32Array::from(rows))?;
-        self.inner.update(&inputs, &Groups::new(groups.count, members))
-    }
-
-    fn merge(&mut self, _: &[ArrayRef], _: &Groups) -> Result<()> {
-        Err(SqlError::internal("a DISTINCT aggregate has no partial state"))
-    }
-
-    fn results(&mut self, count: usize) -> Result<ArrayRef> {
-        self.inner.results(count)
-    }
-
-    fn memory_bytes(&self) -> usize {
-        self.seen.memory_bytes() + self.inner.memory_bytes()
     }
 }

@@ -6,8 +6,10 @@
 mod accumulator;
 mod call;
 mod concat;
+mod distinct;
 mod extremes;
 mod groups;
+mod stream;
 mod sums;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ use arrow_buffer::BooleanBuffer;
 pub(super) use accumulator::{Accumulator, accumulator};
 pub use call::{AggregateCall, AggregateFunction, AggregateMode, Aggregation};
 pub(super) use groups::{Groups, Members};
+pub use stream::StreamAggregator;
 
 use super::keys::{KeyTable, MISSING, first_rows, long_runs};
 use super::{Operator, batch};
@@ -64,6 +67,11 @@ impl Aggregator {
     pub fn push_existing(&mut self, input: &RecordBatch) -> Result<RecordBatch> {
         if !std::mem::replace(&mut self.is_frozen, true) {
             self.table.freeze();
+            let distinct = self.accumulators.iter_mut().filter_map(|state| state.as_distinct());
+            distinct.for_each(|distinct| distinct.start_deferring());
+        }
+        if self.spec.group_by.is_empty() {
+            return self.push(input.clone()).map(|_| input.slice(0, 0));
         }
         let rows = input.num_rows();
         let keys = batch::evaluate(&self.spec.group_by, input, &self.context)?;
@@ -74,6 +82,18 @@ impl Aggregator {
         let groups = Groups::new(self.table.len(), Members::Rows(ids));
         self.accumulate(&batch::filter(input, &exists.into())?, &groups)?;
         batch::filter(input, &refused)
+    }
+
+    /// The rows that a DISTINCT call has put off since [`Self::push_existing`] was first used.
+    pub fn take_deferred(&mut self, call: usize) -> Vec<RecordBatch> {
+        self.accumulators[call].as_distinct().map_or(Vec::new(), |state| state.take_deferred())
+    }
+
+    /// Takes back deferred rows, once [`AggregateCall::deduplication`] has been through them all.
+    pub fn push_deferred(&mut self, call: usize, rows: &RecordBatch) -> Result<()> {
+        let groups = self.table.len().max(1);
+        let distinct = self.accumulators[call].as_distinct();
+        distinct.map_or(Ok(()), |state| state.update_with_new(rows, groups))
     }
 
     fn assign_groups(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Groups> {

@@ -9,6 +9,7 @@
 
 mod index;
 mod key_filter;
+mod merge;
 mod pairs;
 mod probe;
 mod spec;
@@ -23,6 +24,7 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 
 use index::RowIndex;
 pub use key_filter::KeyFilter;
+pub use merge::MergeWindow;
 use pairs::PairTest;
 pub use probe::Probe;
 pub use spec::{Join, JoinKey, JoinKind, JoinSide};

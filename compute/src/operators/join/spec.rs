@@ -52,6 +52,8 @@ pub struct Join {
     pub membership: Option<Expr>,
     /// The side to keep in memory. See [`Join::build_side`].
     pub build: JoinSide,
+    /// The output must keep the order of the probe side, so nothing may spill.
+    pub keeps_order: bool,
     /// Positions in the left columns followed by the right ones, or for `Mark` by the test.
     pub output: Vec<usize>,
 }

@@ -19,7 +19,15 @@ fn join_of(kind: JoinKind, build: JoinSide) -> Join {
         JoinKind::Mark => vec![SERIAL, WIDTH],
         _ => vec![SERIAL, WIDTH + SERIAL],
     };
-    Join { kind, keys: Vec::new(), condition: None, membership: None, build, output }
+    Join {
+        kind,
+        keys: Vec::new(),
+        condition: None,
+        membership: None,
+        build,
+        keeps_order: false,
+        output,
+    }
 }
 
 /// The output as pairs of numbers, with -1 for NULL, in the order that it came.

@@ -19,7 +19,7 @@ use arrow_buffer::BooleanBuffer;
 use foldhash::quality::FixedState;
 
 use bitmap::Bitmap;
-pub(super) use runs::{changes, long_runs};
+pub(super) use runs::{Boundaries, long_runs};
 use strings::StringTable;
 use words::WordTable;
 

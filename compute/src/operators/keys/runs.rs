@@ -1,9 +1,10 @@
 //! Finds where a key changes from one row to the next.
 
-use arrow_array::{Array, ArrayRef};
-use arrow_buffer::BooleanBuffer;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 
-use crate::{ColumnView, DataType, PhysicalType, Result};
+use crate::operators::batch;
+use crate::{ColumnView, DataType, EvalContext, Expr, PhysicalType, Result, batch_of};
 
 /// How many leading rows show whether a batch has long runs.
 const SAMPLE_ROWS: usize = 64;
@@ -34,7 +35,7 @@ pub fn long_runs(columns: &[ArrayRef], rows: usize) -> Result<Option<Vec<u32>>> 
 }
 
 /// Bit `n` says whether SQL tells the keys of rows `n` and `n + 1` apart. There must be a row.
-pub fn changes(columns: &[ArrayRef], types: &[DataType], rows: usize) -> Result<BooleanBuffer> {
+fn changes(columns: &[ArrayRef], types: &[DataType], rows: usize) -> Result<BooleanBuffer> {
     let mut changed = BooleanBuffer::new_unset(rows - 1);
     for (column, ty) in columns.iter().zip(types) {
         let mut differs = raw_changes(column, rows)?;
@@ -49,4 +50,33 @@ pub fn changes(columns: &[ArrayRef], types: &[DataType], rows: usize) -> Result<
         changed = &changed | &differs;
     }
     Ok(changed)
+}
+
+/// Finds where some keys change, across batches.
+pub struct Boundaries {
+    keys: Vec<Expr>,
+    /// The keys of the last row seen.
+    last: Option<RecordBatch>,
+}
+
+impl Boundaries {
+    pub fn new(keys: Vec<Expr>) -> Self {
+        Self { keys, last: None }
+    }
+
+    /// For each row, whether its keys differ from those of the row before.
+    pub fn starts(&mut self, input: &RecordBatch, context: &EvalContext) -> Result<BooleanBuffer> {
+        let (rows, types) = (input.num_rows(), batch::types_of(&self.keys));
+        let keys = batch_of(batch::evaluate(&self.keys, input, context)?, rows);
+        let mut starts = BooleanBufferBuilder::new(rows);
+        starts.append(match self.last.replace(keys.slice(rows - 1, 1)) {
+            Some(last) => {
+                let seam = batch::concat(&[last, keys.slice(0, 1)])?;
+                changes(seam.columns(), &types, 2)?.value(0)
+            }
+            None => true,
+        });
+        starts.append_buffer(&changes(keys.columns(), &types, rows)?);
+        Ok(starts.finish())
+    }
 }

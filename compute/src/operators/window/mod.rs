@@ -19,8 +19,9 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 
 pub use call::{Frame, FrameBound, FrameOffset, FrameUnits, Window, WindowCall, WindowFunction};
 
-use super::{Operator, batch, keys};
-use crate::{EvalContext, Expr, Result, batch_of};
+use super::keys::Boundaries;
+use super::{Operator, batch};
+use crate::{EvalContext, Result, batch_of};
 
 pub struct WindowOperator {
     spec: Window,
@@ -49,8 +50,8 @@ impl WindowOperator {
         let has_peers = spec.calls.iter().any(|call| call.function != WindowFunction::RowNumber);
         let order_by = spec.order_by.iter().map(|key| key.expr.clone());
         Self {
-            partitions: Boundaries { keys: spec.partition_by.clone(), last: None },
-            peers: has_peers.then(|| Boundaries { keys: order_by.collect(), last: None }),
+            partitions: Boundaries::new(spec.partition_by.clone()),
+            peers: has_peers.then(|| Boundaries::new(order_by.collect())),
             counters: vec![Counter::default(); spec.calls.len()],
             held: Vec::new(),
             held_bytes: 0,
@@ -128,31 +129,6 @@ impl Operator for WindowOperator {
 
     fn memory_bytes(&self) -> usize {
         self.held_bytes
-    }
-}
-
-/// Finds where some keys change, across batches.
-struct Boundaries {
-    keys: Vec<Expr>,
-    /// The keys of the last row seen.
-    last: Option<RecordBatch>,
-}
-
-impl Boundaries {
-    /// For each row, whether its keys differ from those of the row before.
-    fn starts(&mut self, input: &RecordBatch, context: &EvalContext) -> Result<BooleanBuffer> {
-        let (rows, types) = (input.num_rows(), batch::types_of(&self.keys));
-        let keys = batch_of(batch::evaluate(&self.keys, input, context)?, rows);
-        let mut starts = BooleanBufferBuilder::new(rows);
-        starts.append(match self.last.replace(keys.slice(rows - 1, 1)) {
-            Some(last) => {
-                let seam = batch::concat(&[last, keys.slice(0, 1)])?;
-                keys::changes(seam.columns(), &types, 2)?.value(0)
-            }
-            None => true,
-        });
-        starts.append_buffer(&keys::changes(keys.columns(), &types, rows)?);
-        Ok(starts.finish())
     }
 }
 

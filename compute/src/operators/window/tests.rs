@@ -1,6 +1,7 @@
 use FrameBound::*;
 
 use super::*;
+use crate::Expr;
 use crate::operators::testing::*;
 use crate::operators::{AggregateFunction, SortKey};
 use crate::{Decimal, Value};

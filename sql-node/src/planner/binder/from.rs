@@ -198,10 +198,11 @@ impl Binder<'_> {
             (scope, self.block().clause) = (std::mem::take(&mut self.block().scope), Clause::From);
         }
         let (outer, inner, padded) = match join.kind {
-            ast::JoinKind::Inner => {
+            ast::JoinKind::Inner | ast::JoinKind::Straight => {
                 let correlated = lateral && right.uses_any(&left.output_set());
-                let node =
-                    left.join(right, Join { correlated, ..Join::new(JoinKind::Inner, Vec::new()) });
+                let straight = join.kind == ast::JoinKind::Straight || self.block().straight;
+                let inner = Join::new(JoinKind::Inner, Vec::new());
+                let node = left.join(right, Join { correlated, straight, ..inner });
                 return Ok((self.filter(node, conditions), scope));
             }
             ast::JoinKind::Left => (left, right, left_tables..scope.tables.len()),

@@ -38,6 +38,7 @@ use super::logical::{ColumnId, ColumnSet, Columns, Node, Window};
 use super::plan::{AssignedQuery, Operator};
 use crate::catalog::{Table, View};
 use crate::parser::ast;
+use crate::parser::hints::Hints;
 use crate::session::ResultColumn;
 
 /// Queries within queries, counting those of views and common table expressions.
@@ -56,6 +57,8 @@ const MAX_LIST_LENGTH: usize = 4096;
 pub struct Binder<'a> {
     context: &'a dyn Context,
     pub columns: Columns,
+    /// Those of all the statement's SELECTs.
+    pub hints: Hints,
     /// The enclosing SELECTs, outermost first.
     blocks: Vec<Block>,
     common_tables: CommonTables,
@@ -105,6 +108,8 @@ struct Block {
     first_column: ColumnId,
     scope: Scope,
     clause: Clause,
+    /// `SELECT STRAIGHT_JOIN`.
+    straight: bool,
     /// Inside the arguments of an aggregate.
     in_aggregate: bool,
     /// Inside the arguments or the window of a window function.
@@ -175,6 +180,7 @@ impl<'a> Binder<'a> {
         Self {
             context,
             columns: Columns::default(),
+            hints: Hints::default(),
             blocks: Vec::new(),
             common_tables: CommonTables::default(),
             variables: Variables::default(),

@@ -27,8 +27,20 @@ impl Outputs {
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &ast::Select, tail: Tail) -> Result<Relation> {
-        let ast::Select { distinct, items, from, filter, group_by, rollup, having, windows } =
-            select;
+        let ast::Select {
+            options,
+            distinct,
+            items,
+            from,
+            filter,
+            group_by,
+            rollup,
+            having,
+            windows,
+        } = select;
+        self.hints.joins.extend_from_slice(&options.hints.joins);
+        self.hints.grouping = self.hints.grouping.or(options.hints.grouping);
+        self.block().straight = options.straight;
         let node = from.as_ref().map_or(Ok(Node::one_row()), |from| self.tables(from))?;
         let mut node = self.where_clause(node, filter.as_ref())?;
         let mut locks = self.locks(&mut node, tail.locks)?;

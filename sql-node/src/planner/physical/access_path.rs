@@ -13,7 +13,7 @@ const SEEK_COST: f64 = 20.0;
 /// Fetching the row of an index entry.
 const FETCH_COST: f64 = 25.0;
 /// Sorting one row.
-const SORT_COST: f64 = 3.0;
+pub(super) const SORT_COST: f64 = 3.0;
 /// What an index entry costs more than a row, so that the table wins a tie.
 const INDEX_PENALTY: f64 = 1.05;
 
@@ -85,15 +85,15 @@ impl Builder<'_> {
             .estimator
             .selectivity(ranges.used.iter().map(|condition| &scan.filters[*condition]));
         let mut scanned_rows = (table_rows(scan) * share).max(1.0);
-        if index.unique && ranges.point_parts == index.parts.len() {
+        if ranges.are_unique_keys(index) {
             scanned_rows = ranges.ranges.len() as f64;
         }
         let reverse = scan_direction(scan, index, &ranges.fixed_parts, &want.order);
         let mut cost = scanned_rows * row_cost(scan, position, index);
-        match (reverse, want.limit) {
-            (Some(_), Some(limit)) => cost *= (limit as f64 / output_rows).min(1.0),
-            (Some(_), None) => {}
-            (None, _) => cost += output_rows * SORT_COST,
+        match reverse {
+            Some(_) => cost *= want.share_of(output_rows),
+            None if want.insists => cost += f64::MAX / 2.0,
+            None => cost += output_rows * SORT_COST,
         }
         cost += ranges.ranges.len() as f64 * SEEK_COST;
         Path { index: position, access: Access::Ranges(ranges), scanned_rows, reverse, cost }

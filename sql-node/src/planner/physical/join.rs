@@ -1,42 +1,56 @@
-//! Chooses how to join: Apply for a correlated input, an index join when few rows drive it, and
-//! otherwise a hash join that keeps the smaller side in memory.
+//! Builds a join: an Apply for a correlated input, and otherwise by the method that costs least.
 
 use copra_compute::operators::{self, JoinKey, JoinKind, JoinSide};
 use copra_compute::{Expr, Result};
 
 use super::access_path::Lookup;
-use super::{Builder, Built, Want};
-use crate::planner::logical::{
-    ColumnId, ColumnSet, Join, Node, Op, Scan, as_equality, split_sides,
-};
+use super::join_method::Method;
+use super::{Builder, Built, Want, position};
+use crate::planner::logical::{ColumnSet, Join, Node, Op, split_sides};
 use crate::planner::plan::{Operator, Plan};
-use crate::planner::properties::max_rows;
-
-/// What an index join pays for each outer row on top of reading its matches, in rows scanned.
-const PROBE_COST: f64 = 150.0;
-/// What a hash join pays for each row of an input.
-const HASH_COST: f64 = 3.0;
 
 impl Builder<'_> {
-    pub(super) fn join(&mut self, join: Join, [mut left, mut right]: [Node; 2]) -> Result<Built> {
-        let estimates = [self.estimator.rows(&left), self.estimator.rows(&right)];
+    pub(super) fn join(&mut self, join: Join, inputs: [Node; 2], want: &Want) -> Result<Built> {
+        let [mut left, mut right] = inputs;
+        let mut estimates = [self.estimator.rows(&left), self.estimator.rows(&right)];
         let rows = self.estimator.output_rows(&Op::Join(join.clone()), &estimates);
-        let mut lookup = self.index_lookup(&join, &left, &right, estimates);
-        if join.kind == JoinKind::Inner
-            && let Some(swapped) =
-                self.index_lookup(&join, &right, &left, [estimates[1], estimates[0]])
-            && lookup.as_ref().is_none_or(|direct| swapped.cost < direct.cost)
-        {
-            (left, right, lookup) = (right, left, Some(swapped));
-        }
+        let (method, keeps_order) = if join.correlated {
+            (Method::Hash, self.order_cost(&left, &want.order).is_some())
+        } else {
+            let choice = self.join_method(&join, [&left, &right], estimates, rows, want);
+            if choice.swapped {
+                std::mem::swap(&mut left, &mut right);
+                estimates.reverse();
+            }
+            (choice.method, choice.keeps_order)
+        };
+
         let correlated_on = if join.correlated { right.used_columns() } else { ColumnSet::new() };
-        let left = self.build(left, Want::default())?;
+        let left = match &method {
+            Method::Merge(keys) => {
+                self.build_in_order(left, keys.iter().map(|key| (key.0, false)).collect())?
+            }
+            _ if keeps_order => {
+                let limit = want.limit.map(|_| (estimates[0] * want.share_of(rows)).ceil() as u64);
+                let insists = want.insists || !join.correlated;
+                self.build(left, Want { order: want.order.clone(), insists, limit, lookup: None })?
+            }
+            _ => self.build(left, Want::default())?,
+        };
         let passed = left.columns.iter().enumerate().filter(|(_, id)| correlated_on.contains(id));
         let parameters: Vec<(usize, usize)> =
             passed.map(|(position, id)| (self.slot(*id), position)).collect();
         let supplied_before = self.supplied.len();
         self.supplied.extend(parameters.iter().map(|(_, position)| left.columns[*position]));
-        let right = self.build(right, Want { lookup: lookup.clone(), ..Want::default() })?;
+        let right = match &method {
+            Method::Hash => self.build(right, Want::default())?,
+            Method::Index(lookup) => {
+                self.build(right, Want { lookup: Some(lookup.clone()), ..Want::default() })?
+            }
+            Method::Merge(keys) => {
+                self.build_in_order(right, keys.iter().map(|key| (key.1, false)).collect())?
+            }
+        };
         self.supplied.truncate(supplied_before);
 
         let mut spec = self.join_spec(&join, &left, &right)?;
@@ -52,22 +66,27 @@ impl Builder<'_> {
         types.extend(join.mark.map(|mark| self.columns.ty(mark).clone()));
         spec.output = (0..columns.len()).collect();
 
-        let operator = match lookup {
-            Some(Lookup { mut values, .. }) => {
+        let sorted = keeps_order && left.sorted && !want.order.is_empty();
+        let operator = match method {
+            Method::Index(Lookup { mut values, .. }) => {
                 self.resolve_all(values.iter_mut(), &left.columns);
                 Operator::IndexJoin { join: spec, lookup: values }
             }
-            None if !parameters.is_empty() => Operator::Apply { join: spec, parameters },
-            None if estimates[0] < estimates[1] => {
+            Method::Merge(keys) => {
+                let positions = |(a, b)| (position(&left.columns, a), position(&right.columns, b));
+                Operator::MergeJoin { join: spec, order: keys.into_iter().map(positions).collect() }
+            }
+            Method::Hash if !parameters.is_empty() => Operator::Apply { join: spec, parameters },
+            Method::Hash if sorted => {
+                Operator::HashJoin(operators::Join { keeps_order: true, ..spec })
+            }
+            Method::Hash if estimates[0] < estimates[1] => {
                 Operator::HashJoin(operators::Join { build: JoinSide::Left, ..spec })
             }
-            None => Operator::HashJoin(spec),
+            Method::Hash => Operator::HashJoin(spec),
         };
-        Ok(Built {
-            plan: Plan::new(operator, vec![left.plan, right.plan], types, rows),
-            columns,
-            sorted: false,
-        })
+        let plan = Plan::new(operator, vec![left.plan, right.plan], types, rows);
+        Ok(Built { plan, columns, sorted })
     }
 
     /// Sorts the conditions into hash keys and the rest.
@@ -99,59 +118,8 @@ impl Builder<'_> {
             condition: condition.map(|condition| self.resolve(&condition, &both)),
             membership: join.membership.as_ref().map(|test| self.resolve(test, &both)),
             build: JoinSide::Right,
+            keeps_order: false,
             output: Vec::new(),
         })
-    }
-
-    /// How `outer` could look its matches up in `inner`, if that beats reading all of `inner`.
-    /// The cost is that of the whole join.
-    fn index_lookup(
-        &self,
-        join: &Join,
-        outer: &Node,
-        inner: &Node,
-        [outer_rows, inner_rows]: [f64; 2],
-    ) -> Option<Lookup> {
-        let scan = underlying_scan(inner).filter(|_| !join.correlated)?;
-        let (outer_columns, inner_columns) = (outer.output_set(), inner.output_set());
-        let sides = join.conditions.iter().filter_map(|condition| {
-            split_sides(as_equality(condition)?, &outer_columns, &inner_columns)
-        });
-        let joined: Vec<_> = sides
-            .filter_map(|(value, key)| Some((scanned_column(inner, key)?, value.clone())))
-            .collect();
-        let lookup = self.best_lookup(scan, &joined).filter(|_| !joined.is_empty())?;
-        let cost = outer_rows * (PROBE_COST + lookup.cost);
-        let read_all = self.best_path(scan, &Want::default());
-        // A side with a known bound is worth more than a guess at the size of a whole table.
-        let is_bounded =
-            scan.statistics.is_none() && scan.filters.is_empty() && max_rows(outer).is_some();
-        (is_bounded || cost < read_all.cost + inner_rows * HASH_COST)
-            .then_some(Lookup { cost, ..lookup })
-    }
-}
-
-/// The scan under operators that can run on part of their input.
-fn underlying_scan(node: &Node) -> Option<&Scan> {
-    match &node.op {
-        Op::Scan(scan) => Some(scan),
-        op if !op.exprs().into_iter().all(Expr::is_deterministic) => None,
-        Op::Filter(_) | Op::Project(_) | Op::Aggregate { .. } => underlying_scan(&node.inputs[0]),
-        _ => None,
-    }
-}
-
-/// The column of the underlying scan that `expr` is. It passes an aggregate only as a key, so that
-/// a lookup by it reads whole groups.
-fn scanned_column(node: &Node, expr: &Expr) -> Option<ColumnId> {
-    let id = expr.as_ordered_column()?.0;
-    match &node.op {
-        Op::Project(items) | Op::Aggregate { keys: items, .. } => {
-            let (_, source) =
-                items.iter().find(|item| item.0 == id && item.1.as_column().is_some())?;
-            scanned_column(&node.inputs[0], source)
-        }
-        Op::Filter(_) => scanned_column(&node.inputs[0], expr),
-        _ => Some(id),
     }
 }

@@ -5,23 +5,29 @@
 //! directly on a reader hands its work, or the first half of it, to that reader's cop tasks.
 
 mod access_path;
+mod aggregate;
 mod join;
+mod join_method;
+mod order;
 mod scan;
 
 use std::sync::Arc;
 
-use copra_compute::operators::{AggregateMode, Aggregation, CopStep, SortKey, Window};
+use copra_compute::operators::{CopStep, SortKey, Window};
 use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError};
 
+use self::order::Order;
 use super::estimate::Estimator;
 use super::logical::{ColumnId, Columns, Node, Op};
 use super::plan::{Operator, Plan, Reader};
 use super::{Context, Settings};
+use crate::parser::hints::Hints;
 
 pub struct Builder<'a> {
     context: &'a dyn Context,
     settings: Settings,
     columns: &'a Columns,
+    hints: &'a Hints,
     estimator: Estimator<'a>,
     /// The column that each parameter slot carries.
     slots: Vec<ColumnId>,
@@ -42,12 +48,20 @@ struct Built {
 /// What the operator above would like of its input.
 #[derive(Clone, Default)]
 struct Want {
-    /// Columns, and whether each descends.
-    order: Vec<(ColumnId, bool)>,
+    order: Order,
+    /// It has counted on getting that order from a key, whatever a sort would cost.
+    insists: bool,
     /// It needs only this many rows in that order.
     limit: Option<u64>,
     /// It is an index join, which looks rows up in this index of the table below.
     lookup: Option<access_path::Lookup>,
+}
+
+impl Want {
+    /// The share of an operator's `rows` that will be asked for.
+    fn share_of(&self, rows: f64) -> f64 {
+        self.limit.map_or(1.0, |limit| (limit as f64 / rows).min(1.0))
+    }
 }
 
 impl Plan {
@@ -75,11 +89,17 @@ impl Plan {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(context: &'a dyn Context, columns: &'a Columns, root: &Node) -> Self {
+    pub fn new(
+        context: &'a dyn Context,
+        columns: &'a Columns,
+        hints: &'a Hints,
+        root: &Node,
+    ) -> Self {
         Self {
             context,
             settings: context.settings(),
             columns,
+            hints,
             estimator: Estimator::new(root, context.eval()),
             slots: Vec::new(),
             supplied: Vec::new(),
@@ -115,7 +135,10 @@ impl<'a> Builder<'a> {
             Op::Aggregate { keys, calls } if keys.is_empty() && calls.is_empty() => {
                 Ok(leaf(Operator::Values(Arc::new(vec![Vec::new()])), Vec::new(), 1.0))
             }
-            Op::Join(join) => self.join(join, Node::pair(node.inputs)),
+            Op::Aggregate { keys, calls } => {
+                self.aggregate(keys, calls, node.inputs.remove(0), &want)
+            }
+            Op::Join(join) => self.join(join, Node::pair(node.inputs), &want),
             Op::Union { .. } | Op::RecursiveUnion { .. } => self.union(node),
             Op::Sort(keys) => self.sort(node.inputs.remove(0), keys, None, &want),
             Op::Limit { offset, count } => {
@@ -137,24 +160,26 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Builds `node` in `order`, with a sort if no key gives it.
+    fn build_in_order(&mut self, node: Node, order: Order) -> Result<Built> {
+        let Built { mut plan, columns, sorted } =
+            self.build(node, Want { order: order.clone(), insists: true, ..Want::default() })?;
+        if !sorted {
+            let key = |(id, descending)| SortKey {
+                expr: self.resolve(&self.columns.reference(id), &columns),
+                descending,
+            };
+            let rows = plan.estimated_rows;
+            plan = plan.then(Operator::Sort(order.into_iter().map(key).collect()), rows);
+        }
+        Ok(Built { plan, columns, sorted: true })
+    }
+
     fn unary(&mut self, op: Op, input: Built) -> Result<Built> {
         let rows = self.estimator.output_rows(&op, &[input.plan.estimated_rows]);
         let (operator, columns, types) = match op {
             Op::Filter(conditions) => return self.selection(input, conditions, rows),
             Op::Project(items) => return Ok(self.projection(input, items)),
-            Op::Aggregate { keys, calls } => {
-                let ((mut columns, group_by), (results, calls)): ((Vec<_>, _), (Vec<_>, _)) =
-                    (keys.into_iter().unzip(), calls.into_iter().unzip());
-                columns.extend(results);
-                let mut aggregation =
-                    Aggregation { group_by, calls, mode: AggregateMode::Complete };
-                self.resolve_all(aggregation.exprs_mut(), &input.columns);
-                return Ok(Built {
-                    plan: self.aggregate(input.plan, aggregation, rows),
-                    columns,
-                    sorted: false,
-                });
-            }
             Op::Expand { columns, mut copies } => {
                 self.resolve_all(copies.iter_mut().flatten(), &input.columns);
                 let types = columns
@@ -296,19 +321,6 @@ impl<'a> Builder<'a> {
         Plan::new(Operator::Projection(exprs), vec![plan], types, rows)
     }
 
-    fn aggregate(&self, mut input: Plan, mut aggregation: Aggregation, rows: f64) -> Plan {
-        let types = aggregation.output_types();
-        if aggregation.split().is_some() && aggregation.exprs().all(Expr::is_deterministic) {
-            Self::absorb_projection(&mut input, aggregation.exprs_mut());
-        }
-        if let Some((partial, finish)) = aggregation.split()
-            && self.push_down(&mut input, CopStep::Aggregation(partial), rows)
-        {
-            aggregation = finish;
-        }
-        Plan::new(Operator::Aggregate(aggregation), vec![input], types, rows)
-    }
-
     /// A sort, a limit of `(offset, count)`, or both.
     fn sort(
         &mut self,
@@ -323,7 +335,7 @@ impl<'a> Builder<'a> {
         let is_by_columns = order.len() == keys.len();
         let needed_rows = limit.map(|(offset, count)| offset.saturating_add(count));
         let wanted = if is_by_columns {
-            Want { order, limit: needed_rows, lookup: None }
+            Want { order, limit: needed_rows, ..Want::default() }
         } else {
             Want::default()
         };
@@ -348,15 +360,20 @@ impl<'a> Builder<'a> {
         Ok(Built { plan, columns, sorted })
     }
 
-    fn limit(&self, mut plan: Plan, offset: u64, count: u64) -> Plan {
-        let (rows, kept) = (plan.estimated_rows, offset.saturating_add(count));
+    fn limit(&self, mut plan: Plan, mut offset: u64, count: u64) -> Plan {
+        let rows = plan.estimated_rows;
         if matches!(plan.operator, Operator::IndexLookUp { .. }) {
             // Each index entry is one row, so the skipped ones need not be fetched.
             let entries = self.limit(plan.inputs.remove(0), offset, count);
             return Plan { estimated_rows: entries.estimated_rows, inputs: vec![entries], ..plan };
         }
-        self.push_down(&mut plan, CopStep::Limit(kept), rows.min(kept as f64));
-        plan.then(Operator::Limit { offset, count }, rows.min(count as f64))
+        let rows = rows.min(count as f64);
+        if self.push_down(&mut plan, CopStep::Limit(count), rows)
+            && let Operator::Reader(reader) = &mut plan.operator
+        {
+            reader.skip = std::mem::take(&mut offset);
+        }
+        plan.then(Operator::Limit { offset, count }, rows)
     }
 
     fn union(&mut self, node: Node) -> Result<Built> {
@@ -402,7 +419,7 @@ fn passed_down(op: &Op, want: &Want) -> Want {
                 Some((items.iter().find(|item| item.0 == id)?.1.as_column()?, descending))
             };
             match want.order.iter().map(source).collect() {
-                Some(order) => Want { order, limit: want.limit, lookup },
+                Some(order) => Want { order, lookup, ..*want },
                 None => Want { lookup, ..Want::default() },
             }
         }
@@ -422,9 +439,12 @@ fn pick(plan: &mut Plan, picked: &[usize]) -> bool {
         _ if has_repeats => return false,
         Operator::Projection(exprs) => select(exprs, picked),
         Operator::HashJoin(join)
+        | Operator::MergeJoin { join, .. }
         | Operator::IndexJoin { join, .. }
         | Operator::Apply { join, .. } => select(&mut join.output, picked),
-        Operator::PointGet(get) => select(&mut get.columns, picked),
+        Operator::PointGet(get) | Operator::UniqueGet { get, .. } => {
+            select(&mut get.columns, picked)
+        }
         Operator::IndexLookUp { columns, .. } => select(columns, picked),
         Operator::Reader(reader) => match &mut reader.steps[..] {
             [] => select(&mut reader.columns, picked),

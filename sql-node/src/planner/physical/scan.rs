@@ -24,7 +24,7 @@ impl Builder<'_> {
         let table = &scan.source.table;
 
         let (input, filters) = match path.index.map(|position| &table.indexes[position]) {
-            Some(index) if !is_covering(scan, index) => {
+            Some(index) if !is_covering(scan, index) && !self.gets_by_key(scan, &path) => {
                 let held = entry_columns(scan, index);
                 let needs_row = |filter: &Expr| {
                     any_column(filter, &|id| scan.ids().contains(&id) && !held.contains(&id))
@@ -55,7 +55,17 @@ impl Builder<'_> {
         Ok(if is_remote { self.arrange(filtered, &scan.columns) } else { filtered })
     }
 
+    /// Whether the path names whole unique keys. A transaction's own changes to an index take a
+    /// UnionScan to merge in.
+    fn gets_by_key(&self, scan: &Scan, path: &Path) -> bool {
+        let table = &scan.source.table;
+        let index = path.index.map_or(&table.primary_key, |position| &table.indexes[position]);
+        matches!(&path.access, Access::Ranges(found) if found.are_unique_keys(index))
+            && (path.index.is_none() || !self.context.has_written(table))
+    }
+
     fn read(&mut self, scan: &Scan, path: Path, columns: Vec<ColumnId>, want: &Want) -> Built {
+        let gets_by_key = self.gets_by_key(scan, &path);
         let Path { index, access, scanned_rows, reverse, cost: _ } = path;
         let (source, backwards) = (scan.source.clone(), reverse == Some(true));
         let reader = |keys| {
@@ -67,6 +77,7 @@ impl Builder<'_> {
                 keep_order: reverse.is_some() && !want.order.is_empty(),
                 reverse: backwards,
                 steps: Vec::new(),
+                skip: 0,
                 merges_writes: self.context.has_written(&source.table),
                 estimated_rows: vec![scanned_rows],
                 analyzed: scan.statistics.is_some(),
@@ -76,21 +87,17 @@ impl Builder<'_> {
             Access::Ranges(found) if found.ranges.is_empty() => {
                 (Operator::Values(Arc::default()), 0.0)
             }
-            Access::Ranges(found)
-                if index.is_none() && found.point_parts == source.table.primary_key.parts.len() =>
-            {
+            Access::Ranges(found) if gets_by_key => {
                 let mut keys: Vec<_> = found.ranges.into_iter().map(|range| range.start).collect();
                 if backwards {
                     keys.reverse();
                 }
-                (
-                    Operator::PointGet(PointGet {
-                        source: source.clone(),
-                        keys,
-                        columns: positions(scan, &columns),
-                    }),
-                    scanned_rows,
-                )
+                let get =
+                    PointGet { source: source.clone(), keys, columns: positions(scan, &columns) };
+                match index {
+                    Some(index) => (Operator::UniqueGet { get, index }, scanned_rows),
+                    None => (Operator::PointGet(get), scanned_rows),
+                }
             }
             Access::Ranges(found) => {
                 (reader(Keys::Ranges { text: found.text(), ranges: found.ranges }), scanned_rows)

@@ -31,6 +31,12 @@ pub struct Edge {
     pub bound: Option<(Value, bool)>,
 }
 
+impl Interval {
+    pub fn is_null(&self) -> bool {
+        self.is_point && matches!(self.start.bound, Some((Value::Null, _)))
+    }
+}
+
 impl Edge {
     pub fn is_top(&self) -> bool {
         self.bytes == TOP

@@ -38,7 +38,9 @@ pub(super) struct IndexRanges {
     /// How many key parts are narrowed.
     parts: usize,
     /// How many leading parts have single values in each range.
-    pub point_parts: usize,
+    point_parts: usize,
+    /// Whether one of those values is NULL, which many entries of a unique index may share.
+    has_null: bool,
     /// The parts that have the same value in all ranges.
     pub fixed_parts: Vec<usize>,
 }
@@ -58,6 +60,11 @@ impl IndexRanges {
             split.parts > direct.parts || (split.parts == direct.parts && split.used == direct.used)
         };
         split.filter(is_better).max_by_key(|split| split.parts).unwrap_or(direct)
+    }
+
+    /// Whether each range can hold only the key that it starts at.
+    pub fn are_unique_keys(&self, index: &Index) -> bool {
+        index.unique && self.point_parts == index.parts.len() && !self.has_null
     }
 
     /// For EXPLAIN. `None` for the whole index.
@@ -90,6 +97,7 @@ impl Builder<'_> {
             satisfied: Vec::new(),
             parts: 0,
             point_parts: 0,
+            has_null: false,
             fixed_parts: Vec::new(),
         };
         let (mut narrowed, mut combinations) = (Vec::new(), 1_usize);
@@ -118,6 +126,7 @@ impl Builder<'_> {
                 found.fixed_parts.push(found.parts);
             }
             found.parts += 1;
+            found.has_null |= intervals.iter().any(Interval::is_null);
             narrowed.push((part, intervals));
             if !all_points {
                 break;
@@ -187,6 +196,7 @@ impl Builder<'_> {
             }
             (all.parts, all.point_parts) =
                 (all.parts.max(branch.parts), all.point_parts.min(branch.point_parts));
+            all.has_null |= branch.has_null;
             all.ranges.extend(branch.ranges);
             all.shown.extend(branch.shown.into_iter().take(SHOWN_RANGES - all.shown.len()));
         }

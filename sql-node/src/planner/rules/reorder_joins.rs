@@ -1,7 +1,7 @@
 //! Orders each group of inner joins greedily: it keeps joining the two connected parts whose result
 //! is expected to be smallest. That takes one pass over the conditions for each table.
 //!
-//! Outer, semi and correlated joins stay where they are, and count as one table of a group.
+//! Outer, semi, correlated and straight joins stay where they are, and count as one table of a group.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ struct Edge {
 }
 
 fn is_reorderable(node: &Node) -> bool {
-    matches!(&node.op, Op::Join(join) if join.kind == JoinKind::Inner && !join.correlated)
+    matches!(&node.op, Op::Join(join) if join.kind == JoinKind::Inner && !join.correlated && !join.straight)
 }
 
 fn reorder(node: Node, estimator: &Estimator) -> Result<Node> {
