@@ -117,6 +117,7 @@ async fn no_leader_is_elected_during_a_lease_even_by_a_follower_that_restarted()
     // Node 2 has long been ready to campaign, and only node 1 supports the lease.
     cluster.set_connected(2, false);
     sleep(3 * SECOND).await;
+    cluster.0[0].group(FIRST).read_barrier().await.unwrap();
     cluster.crash(1).await;
     cluster.boot(1).await;
     cluster.set_connected(0, false);
