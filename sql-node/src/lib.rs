@@ -4,6 +4,7 @@
 //! binds it against the [`catalog`] and splits it into root and cop tasks, and the `executor` runs
 //! those. Schema changes go to `ddl` instead. Everything durable is in the KV nodes.
 
+pub mod accounts;
 pub mod catalog;
 mod ddl;
 mod executor;

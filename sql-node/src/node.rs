@@ -71,6 +71,7 @@ impl SqlNode {
         if edit.catalog().head().sequence == 0 {
             let database = Database { name: FIRST_DATABASE.into(), collation: Collation::DEFAULT };
             edit.put(Entry::Database(Arc::new(database)))?;
+            edit.put(crate::accounts::first_account())?;
         }
         edit.commit().await
     }

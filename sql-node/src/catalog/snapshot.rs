@@ -8,6 +8,7 @@ use copra_compute::{ErrorCode, Result, SqlError, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Owner, Statistics, Table, TableId, TableLock, View, public_database};
+use crate::accounts::{Account, AccountName};
 
 /// A change copies the list of buckets and one bucket, however many tables there are.
 const BUCKETS: usize = 1024;
@@ -19,6 +20,7 @@ pub enum EntryKey {
     Relation { database: String, name: String },
     Statistics(TableId),
     Variable(String),
+    Account(AccountName),
     TableLock(u64),
 }
 
@@ -29,6 +31,7 @@ pub enum Entry {
     Statistics(TableId, Arc<Statistics>),
     /// A system variable that SET GLOBAL has changed.
     Variable(String, Value),
+    Account(Arc<Account>),
     TableLock(Arc<TableLock>),
 }
 
@@ -45,6 +48,7 @@ impl Entry {
             Self::Database(database) => EntryKey::Database(database.name.clone()),
             Self::Relation(relation) => relation.key(),
             Self::Statistics(table, _) => EntryKey::Statistics(*table),
+            Self::Account(account) => EntryKey::Account(account.name.clone()),
             Self::Variable(name, _) => EntryKey::Variable(name.clone()),
             Self::TableLock(lock) => EntryKey::TableLock(lock.id),
         }
@@ -101,6 +105,7 @@ struct Contents {
     children: Buckets<Arc<Table>>,
     statistics: Buckets<(TableId, Arc<Statistics>)>,
     variables: BTreeMap<String, Value>,
+    accounts: Arc<BTreeMap<AccountName, Arc<Account>>>,
     table_locks: BTreeMap<u64, Arc<TableLock>>,
 }
 
@@ -220,6 +225,15 @@ impl Catalog {
         self.contents.table_locks.values()
     }
 
+    pub fn account(&self, name: &AccountName) -> Option<&Arc<Account>> {
+        self.contents.accounts.get(name)
+    }
+
+    /// In order of name.
+    pub fn accounts(&self) -> impl Iterator<Item = &Arc<Account>> {
+        self.contents.accounts.values()
+    }
+
     /// Adds an entry, or replaces the one with its key.
     pub fn insert(&mut self, entry: Entry) {
         self.remove(&entry.key());
@@ -241,6 +255,9 @@ impl Catalog {
             }
             Entry::Statistics(table, statistics) => {
                 contents.statistics.get_mut(table).push((table, statistics))
+            }
+            Entry::Account(account) => {
+                Arc::make_mut(&mut contents.accounts).insert(account.name.clone(), account);
             }
             Entry::Variable(name, value) => drop(contents.variables.insert(name, value)),
             Entry::TableLock(lock) => drop(contents.table_locks.insert(lock.id, lock)),
@@ -273,6 +290,7 @@ impl Catalog {
             EntryKey::Statistics(table) => {
                 contents.statistics.get_mut(table).retain(|(id, _)| id != table)
             }
+            EntryKey::Account(name) => drop(Arc::make_mut(&mut contents.accounts).remove(name)),
             EntryKey::Variable(name) => drop(contents.variables.remove(name)),
             EntryKey::TableLock(id) => drop(contents.table_locks.remove(id)),
         }

@@ -61,6 +61,9 @@ pub(super) fn entry_key(entry: &EntryKey) -> Bytes {
             key(ENTRIES, &[b"r", database.as_bytes(), &[0], name.as_bytes()])
         }
         EntryKey::Statistics(table) => key(ENTRIES, &[b"s", &table.0.to_be_bytes()]),
+        EntryKey::Account(name) => {
+            key(ENTRIES, &[b"a", name.user.as_bytes(), &[0], name.host.as_bytes()])
+        }
         EntryKey::Variable(name) => key(ENTRIES, &[b"v", name.as_bytes()]),
         EntryKey::TableLock(id) => key(ENTRIES, &[b"l", &id.to_be_bytes()]),
     }

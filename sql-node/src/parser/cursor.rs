@@ -335,7 +335,8 @@ impl<'a> Cursor<'a> {
     /// A syntax error at the next token.
     pub fn error(&self) -> SqlError {
         let (before, rest) = self.lexer.text.split_at(self.token.start);
-        let near = String::from_utf8_lossy(&rest[..rest.len().min(QUOTED_BYTES)]);
+        let end = before.len() + rest.len().min(QUOTED_BYTES);
+        let near = crate::accounts::quote_without_passwords(self.lexer.text, before.len()..end);
         let line = 1 + memchr::memchr_iter(b'\n', before).count();
         SqlError::new(
             ErrorCode::Parse,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use copra_compute::{Collation, DataType, EvalContext, Expr, Result, SqlError, Value};
 
 use super::plan::Past;
+use crate::accounts::Rights;
 use crate::catalog::{Index, Statistics, Table, View};
 use crate::parser::ast::Variable;
 
@@ -21,6 +22,9 @@ pub trait Context {
     fn past_table(&self, _: &str, _: &str, _time: &Expr) -> Result<(Arc<Table>, Option<Past>)> {
         Err(SqlError::unsupported("AS OF"))
     }
+
+    /// Whose privileges count inside these views, of which the innermost is last.
+    fn rights_within(&self, views: &[Arc<View>]) -> Result<Rights<'_>>;
 
     fn statistics(&self, table: &Table) -> Option<Arc<Statistics>>;
 

@@ -62,6 +62,13 @@ impl Context for AnyTable {
         })))
     }
 
+    fn rights_within(
+        &self,
+        _: &[Arc<crate::catalog::View>],
+    ) -> Result<crate::accounts::Rights<'_>> {
+        Ok(crate::accounts::Rights::unrestricted())
+    }
+
     fn statistics(&self, _: &Table) -> Option<Arc<Statistics>> {
         None
     }

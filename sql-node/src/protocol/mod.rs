@@ -9,18 +9,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use copra_compute::{Cell, ColumnView, DataType, ErrorCode, Result, SqlError, Value};
 use futures::FutureExt;
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::SqlNode;
+use crate::accounts::{Gate, Identity, Peer, ROOT, Secret};
 use crate::session::{Chunk, KillHandle};
 
 /// What a SQL node's clients share, whichever protocol they speak.
 pub struct Frontend {
     node: SqlNode,
+    gate: Gate,
+    password_key: OnceCell<Arc<mysql::PasswordKey>>,
     max_connections: u32,
     /// A permit for each client that may still connect.
     vacancies: Arc<Semaphore>,
@@ -42,6 +46,8 @@ pub struct Statistics {
 impl Frontend {
     pub fn new(node: SqlNode, max_connections: u32) -> Arc<Frontend> {
         Arc::new(Frontend {
+            gate: Gate::new(node.clone()),
+            password_key: OnceCell::new(),
             node,
             max_connections,
             vacancies: Arc::new(Semaphore::new(max_connections as usize)),
@@ -74,6 +80,20 @@ impl Frontend {
         }
     }
 
+    /// Logs in by the value of an HTTP `authorization` header. Having none is to be `root` with no
+    /// password.
+    async fn identify(&self, authorization: Option<&[u8]>, peer: Peer) -> Result<Identity> {
+        let (user, password) = match authorization {
+            None => (ROOT.to_owned(), Secret::default()),
+            Some(header) => basic_credentials(header).ok_or_else(|| {
+                let message =
+                    "Access denied: expected 'authorization: Basic BASE64(USER:PASSWORD)'";
+                SqlError::new(ErrorCode::AccessDenied, message)
+            })?,
+        };
+        self.gate.attempt(&user, peer).await?.by_password(password).await
+    }
+
     fn admit(&self) -> Result<OwnedSemaphorePermit> {
         if self.stopping.is_cancelled() {
             return Err(shutting_down());
@@ -88,6 +108,13 @@ impl Frontend {
             self.failed_requests.fetch_add(1, Ordering::Relaxed);
         }
     }
+}
+
+fn basic_credentials(header: &[u8]) -> Option<(String, Secret)> {
+    let (scheme, encoded) = str::from_utf8(header).ok()?.split_once(' ')?;
+    let text = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = memchr::memchr(b':', &text).filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some((String::from_utf8_lossy(&text[..colon]).into_owned(), Secret(text[colon + 1..].to_vec())))
 }
 
 fn shutting_down() -> SqlError {

@@ -11,8 +11,6 @@ use super::show::{self, Show};
 
 /// Statements that MySQL has and Copra does not, by their opening words.
 const MISSING: &[&str] = &[
-    "GRANT",
-    "REVOKE",
     "LOAD XML",
     "CALL",
     "LOCK TABLES",
@@ -24,7 +22,6 @@ const MISSING: &[&str] = &[
     "OPTIMIZE",
     "REPAIR",
     "CHECKSUM TABLE",
-    "RENAME USER",
     "SIGNAL",
     "GET DIAGNOSTICS",
     "RESET",
@@ -34,6 +31,7 @@ const MISSING: &[&str] = &[
 
 #[derive(Clone, Debug)]
 pub enum Command {
+    Account(crate::accounts::AccountCommand),
     Ddl(Ddl),
     Show(Show),
     Set(Vec<Setting>),
@@ -108,6 +106,9 @@ pub enum Maintenance {
 pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
     if let Some(command) = transaction(cursor)? {
         return Ok(Command::Transaction(command));
+    }
+    if let Some(command) = crate::accounts::parse(cursor)? {
+        return Ok(Command::Account(command));
     }
     if let Some(ddl) = syntax::parse(cursor)? {
         return Ok(Command::Ddl(ddl));
@@ -297,9 +298,8 @@ fn settings(cursor: &mut Cursor) -> Result<Vec<Setting>> {
     if let Some((_, scope)) = transaction_forms.into_iter().find(|(words, _)| cursor.eat(words)) {
         return cursor.comma_separated(|cursor| transaction_characteristic(cursor, scope));
     }
-    if let Some(word) = ["PASSWORD", "ROLE", "DEFAULT ROLE", "PERSIST", "PERSIST_ONLY"]
-        .iter()
-        .find(|w| cursor.peek_is(w))
+    if let Some(word) =
+        ["ROLE", "DEFAULT ROLE", "PERSIST", "PERSIST_ONLY"].iter().find(|w| cursor.peek_is(w))
     {
         return Err(SqlError::unsupported(format!("SET {word}")));
     }

@@ -14,16 +14,15 @@ use super::transaction::OpenTransaction;
 use super::variables::{self, Access, Definition, Variables};
 use super::{SERVER_VERSION, Session, information_schema};
 use crate::SqlNode;
-use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table};
+use crate::accounts::{Identity, Rights};
+use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table, View};
 use crate::parser::ast::{Variable, VariableScope};
 use crate::planner::{Context, Relation, Settings};
-
-/// The only account.
-const ACCOUNT: &str = "root@localhost";
 
 #[derive(Clone, Copy)]
 pub(super) struct StatementContext<'a> {
     pub node: &'a SqlNode,
+    pub identity: &'a Identity,
     pub state: &'a State,
     pub catalog: &'a Catalog,
     pub eval: &'a EvalContext,
@@ -37,6 +36,8 @@ pub(super) struct StatementContext<'a> {
     pub stored_in: Option<Stored>,
     /// A view is being described for `information_schema.COLUMNS`.
     pub within_view: bool,
+    /// What is behind views will be shown, so it takes the session's own privileges.
+    pub opens_views: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +60,7 @@ impl Session {
     pub(super) fn context<'a>(&'a self, catalog: &'a Catalog) -> StatementContext<'a> {
         StatementContext {
             node: &self.node,
+            identity: &self.identity,
             state: &self.state,
             catalog,
             eval: &self.eval,
@@ -68,6 +70,7 @@ impl Session {
             parameters: None,
             stored_in: None,
             within_view: false,
+            opens_views: false,
         }
     }
 }
@@ -142,6 +145,10 @@ impl Context for StatementContext<'_> {
         }
     }
 
+    fn rights_within(&self, views: &[Arc<View>]) -> Result<Rights<'_>> {
+        self.rights_of_views(views)
+    }
+
     fn statistics(&self, table: &Table) -> Option<Arc<Statistics>> {
         let stored = self.catalog.statistics(table.id);
         let known_rows = stored.as_ref().map_or(0, |statistics| statistics.rows);
@@ -188,7 +195,13 @@ impl Context for StatementContext<'_> {
         let state = self.state;
         let value: Value = match name {
             "database" | "schema" => state.database.as_deref().into(),
-            "user" | "session_user" | "system_user" | "current_user" => ACCOUNT.into(),
+            "user" | "session_user" | "system_user" => {
+                format!("{}@{}", self.identity.user(), self.identity.host()).into()
+            }
+            "current_user" => {
+                let account = self.rights().account;
+                format!("{}@{}", account.user, account.host).into()
+            }
             "sleep" if args.len() == 1 => return self.sleep(&args[0]).map(Some),
             "current_role" => "NONE".into(),
             "version" => SERVER_VERSION.into(),

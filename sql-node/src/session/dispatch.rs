@@ -27,7 +27,9 @@ impl Session {
 
     async fn dispatch(&mut self, command: &Command, parameters: &[Expr]) -> Result<Outcome> {
         let nothing = |()| done(0);
+        self.authorize(command, parameters).await?;
         match command {
+            Command::Account(command) => self.manage_accounts(command).await,
             Command::Transaction(command) => self.control_transaction(command).await.map(nothing),
             Command::Set(settings) => self.set(settings, parameters).await.map(nothing),
             Command::Load(load) => self.load_data(load).await,
@@ -75,7 +77,7 @@ impl Session {
         }
     }
 
-    fn respond_with(&mut self, result: Rowset) -> Outcome {
+    pub(super) fn respond_with(&mut self, result: Rowset) -> Outcome {
         let columns = result.result_columns();
         let chunk = (!result.rows.is_empty()).then_some(Chunk::Rows(result.rows));
         self.respond(columns, Source::Computed(chunk.into_iter().collect()), None)

@@ -3,7 +3,9 @@
 //! The protocols call [`Session::execute`] for each statement and, if it has rows,
 //! [`Session::fetch`] until they end. Dropping a session rolls its transaction back.
 
+mod accounts;
 mod analyze;
+mod authorize;
 mod command;
 mod context;
 mod dispatch;
@@ -24,7 +26,6 @@ mod variables;
 mod write;
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -43,6 +44,7 @@ use self::state::State;
 use self::transaction::{Characteristics, OpenTransaction};
 use self::variables::Variables;
 use crate::SqlNode;
+use crate::accounts::Identity;
 use crate::catalog::INFORMATION_SCHEMA;
 pub use crate::executor::Chunk;
 use crate::executor::Rows;
@@ -55,14 +57,10 @@ pub const MAX_ALLOWED_PACKET: usize = 64 << 20;
 /// For each session.
 const MAX_PREPARED_STATEMENTS: usize = 16382;
 
-const ROOT: &str = "root";
-
 /// What a client says of itself when it connects.
 pub struct Login {
     pub connection_id: u32,
-    pub user: String,
-    pub has_password: bool,
-    pub peer: IpAddr,
+    pub identity: Identity,
     pub database: Option<String>,
     /// Count the rows that an UPDATE matched, and not those that it changed.
     pub found_rows: bool,
@@ -88,6 +86,7 @@ impl Script {
 
 pub struct Session {
     node: SqlNode,
+    identity: Identity,
     state: State,
     found_rows: bool,
     multi_statements: bool,
@@ -119,22 +118,13 @@ enum Source {
 
 impl Session {
     pub(crate) async fn open(node: SqlNode, login: Login) -> Result<Self> {
-        let is_local = login.peer.to_canonical().is_loopback();
-        if login.user != ROOT || login.has_password || !is_local {
-            let host = if is_local { "localhost".into() } else { login.peer.to_string() };
-            let password = if login.has_password { "YES" } else { "NO" };
-            let message = format!(
-                "Access denied for user '{}'@'{host}' (using password: {password})",
-                login.user
-            );
-            return Err(SqlError::new(ErrorCode::AccessDenied, message));
-        }
         // A shell in the C locale announces latin1 and then sends UTF-8, so that keeps the default.
         let announced = login.collation_id.and_then(Collation::from_id);
         let names =
             announced.and_then(|collation| variables::spoken(collation).ok()).map(variables::names);
         node.catalog().latest().await?;
         let mut session = Self::new(node, login.connection_id, names.unwrap_or_default())?;
+        session.identity = login.identity;
         (session.found_rows, session.multi_statements) = (login.found_rows, login.multi_statements);
         if let Some(database) = &login.database {
             session.use_database(database).await?;
@@ -152,6 +142,7 @@ impl Session {
         Ok(Self {
             state: State::new(connection_id, None, variables)?,
             node,
+            identity: Identity::node(),
             found_rows: false,
             multi_statements: false,
             login_variables,
@@ -209,7 +200,9 @@ impl Session {
         let name = if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
             INFORMATION_SCHEMA.into()
         } else {
-            self.node.catalog().latest().await?.require_database(name)?.name.clone()
+            let catalog = self.node.catalog().latest().await?;
+            self.identity.rights(&catalog).require_use(name)?;
+            catalog.require_database(name)?.name.clone()
         };
         self.state.database = Some(name);
         Ok(())

@@ -7,6 +7,7 @@ use copra_compute::{ErrorCode, Result, SqlError};
 use super::scope::{Scope, TableColumns, unknown_column};
 use super::updatable::{Base, Behind};
 use super::{Binder, Clause, Field};
+use crate::accounts::Privileges;
 use crate::catalog::{Table, View, same_name};
 use crate::parser::ast;
 use crate::planner::context::Relation;
@@ -72,7 +73,11 @@ impl Destination {
 }
 
 impl Binder<'_> {
-    pub(super) fn destination(&mut self, name: &ast::TableName) -> Result<Destination> {
+    pub(super) fn destination(
+        &mut self,
+        name: &ast::TableName,
+        needed: Privileges,
+    ) -> Result<Destination> {
         let not_insertable = || {
             let message =
                 format!("The target table {} of the INSERT is not insertable-into", name.name);
@@ -90,6 +95,7 @@ impl Binder<'_> {
         let [Base { table, first }] = &bases[..] else {
             return Err(SqlError::unsupported("inserting into a view of a join"));
         };
+        binder.authorize_write(needed, table, *first)?;
         // As in MySQL, each column must be a different one of the table's.
         let mut stored = Vec::with_capacity(shown.len());
         for id in shown {

@@ -67,8 +67,12 @@ impl Binder<'_> {
         {
             return derived_table(relation, None, alias, &[]);
         }
+        self.authorize_read(name)?;
         match self.relation(name)? {
-            context::Relation::Table(table) => self.scan(table, alias, hints),
+            context::Relation::Table(table) => {
+                self.note_path();
+                self.scan(table, alias, hints)
+            }
             context::Relation::View(view) => {
                 derived_table(self.view(&view)?, Some(view.database.clone()), alias, &[])
             }

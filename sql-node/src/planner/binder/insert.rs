@@ -25,7 +25,8 @@ impl Binder<'_> {
             row_alias: _,
             on_duplicate,
         } = insert;
-        let destination = self.destination(name)?;
+        self.authorize_insert(insert)?;
+        let destination = self.destination(name, super::access::of_insert(insert))?;
         let named = match (columns, source) {
             (Some(names), _) => destination.named_columns(names)?,
             (None, InsertSource::Rows(rows)) if rows[0].is_empty() => Vec::new(),

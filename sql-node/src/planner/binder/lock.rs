@@ -41,6 +41,9 @@ impl Binder<'_> {
                     TableColumns::Derived { .. } => {}
                 }
             }
+            for base in bases.iter().filter(|_| *exclusive) {
+                self.authorize_exclusive_lock(&base.table, base.first)?;
+            }
             if !bases.is_empty() {
                 let tables = bases.into_iter().map(locked_table).collect();
                 bound.push(SelectLock { tables, exclusive: *exclusive, wait: *wait, rows: None });

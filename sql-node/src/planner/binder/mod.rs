@@ -5,6 +5,7 @@
 //! An aggregate, window function or subquery in it becomes a fresh column, and the block notes
 //! what has to produce that column. `select` then builds the operators in SQL's order.
 
+mod access;
 mod aggregate;
 mod destination;
 mod expr;
@@ -67,6 +68,7 @@ pub struct Binder<'a> {
     source_tables: Option<Scope>,
     /// The views being expanded, innermost last.
     views: Vec<Arc<View>>,
+    access: access::Access,
     nested_queries: usize,
     nested_expressions: usize,
     bound_blocks: usize,
@@ -186,6 +188,7 @@ impl<'a> Binder<'a> {
             variables: Variables::default(),
             source_tables: None,
             views: Vec::new(),
+            access: access::Access::default(),
             nested_queries: 0,
             nested_expressions: 0,
             bound_blocks: 0,

@@ -8,6 +8,7 @@ use super::insert::by_position;
 use super::scope::{TableColumns, unknown_column};
 use super::updatable::{Base, Behind, computed_column, not_updatable};
 use super::{Binder, Clause, Input, Write};
+use crate::accounts::Privileges;
 use crate::catalog::{Column, ColumnDefault, Table, View};
 use crate::parser::{ast, parse_expr};
 use crate::planner::logical::{ColumnId, Node, Op, columns_of};
@@ -25,6 +26,7 @@ struct BoundTarget {
 
 impl Binder<'_> {
     pub fn update(&mut self, update: &ast::Update) -> Result<Write> {
+        self.authorize_change(Privileges::UPDATE, &update.rows, &update.assignments)?;
         let (targets, input) = self.modify(&update.rows, |binder, from| {
             let mut targets = Vec::new();
             for ast::Assignment { column, value } in &update.assignments {
@@ -49,6 +51,7 @@ impl Binder<'_> {
     }
 
     pub fn delete(&mut self, delete: &ast::Delete) -> Result<Write> {
+        self.authorize_change(Privileges::DELETE, &delete.rows, &[])?;
         let (targets, input) = self.modify(&delete.rows, |binder, from| {
             let mut targets = Vec::new();
             if delete.targets.is_empty() {
@@ -173,6 +176,8 @@ impl Binder<'_> {
         let position =
             targets.iter().position(|target| target.first == first).unwrap_or(targets.len());
         if position == targets.len() {
+            let needed = if column.is_some() { Privileges::UPDATE } else { Privileges::DELETE };
+            self.authorize_write(needed, &table, first)?;
             targets.push(BoundTarget { table, first, named, view, assignments: Vec::new() });
         }
         Ok((&mut targets[position], column.unwrap_or(0)))

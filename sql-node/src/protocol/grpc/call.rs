@@ -1,6 +1,5 @@
 //! One gRPC call and the session behind it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use copra_compute::{ErrorCode, Result, SqlError};
@@ -12,10 +11,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::convert;
+use crate::accounts::Peer;
 use crate::protocol::{Cells, Failure, Frontend, shutting_down, supervise};
 use crate::session::{Login, Outcome, ResultColumn, Script, Session, Summary};
 
-const USER: &str = "root";
 const DEFAULT_DATABASE: &str = "test";
 /// Well under the 4 MiB that clients accept by default.
 const ROW_BYTES_PER_MESSAGE: usize = 256 << 10;
@@ -32,13 +31,15 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn open(frontend: Arc<Frontend>, peer: IpAddr) -> Result<(Call, Responses)> {
+    pub async fn open(
+        frontend: Arc<Frontend>,
+        authorization: Option<&[u8]>,
+        peer: Peer,
+    ) -> Result<(Call, Responses)> {
         let vacancy = frontend.admit()?;
         let login = Login {
             connection_id: frontend.node.next_connection_id().await?,
-            user: USER.to_owned(),
-            has_password: false,
-            peer,
+            identity: frontend.identify(authorization, peer).await?,
             database: None,
             found_rows: false,
             multi_statements: true,
@@ -46,7 +47,9 @@ impl Call {
         };
         let mut session = frontend.node.open_session(login).await?;
         match session.use_database(DEFAULT_DATABASE).await {
-            Err(error) if error.code != ErrorCode::BadDb => return Err(error),
+            Err(error) if !matches!(error.code, ErrorCode::BadDb | ErrorCode::DbAccessDenied) => {
+                return Err(error);
+            }
             _ => {}
         }
         let (responses, stream) = mpsc::channel(QUEUED_MESSAGES);

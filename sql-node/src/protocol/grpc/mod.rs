@@ -3,7 +3,7 @@
 mod call;
 mod convert;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use self::call::{Call, Responses};
 use super::Frontend;
+use crate::accounts::Peer;
 use crate::session::MAX_ALLOWED_PACKET;
 
 /// A client that vanishes without closing its socket loses its locks within the sum of these two.
@@ -52,13 +53,19 @@ pub(super) async fn serve(frontend: &Arc<Frontend>, listener: TcpListener) -> Re
 struct Service(Arc<Frontend>);
 
 impl Service {
-    async fn open(&self, peer: IpAddr) -> Result<(Call, Responses), Status> {
-        Call::open(self.0.clone(), peer).await.map_err(|error| convert::status(&error))
+    fn open<T>(
+        &self,
+        request: &Request<T>,
+    ) -> impl Future<Output = Result<(Call, Responses), Status>> + use<T> {
+        let frontend = self.0.clone();
+        let authorization = request.metadata().get("authorization").cloned();
+        let ip = request.remote_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |addr| addr.ip());
+        let peer = Peer { ip: ip.to_canonical(), tls: false };
+        async move {
+            let authorization = authorization.as_ref().map(|header| header.as_bytes());
+            Call::open(frontend, authorization, peer).await.map_err(|error| convert::status(&error))
+        }
     }
-}
-
-fn peer<T>(request: &Request<T>) -> IpAddr {
-    request.remote_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |addr| addr.ip().to_canonical())
 }
 
 #[async_trait]
@@ -70,7 +77,7 @@ impl Sql for Service {
         &self,
         request: Request<ExecuteRequest>,
     ) -> Result<Response<Responses>, Status> {
-        let (call, responses) = self.open(peer(&request)).await?;
+        let (call, responses) = self.open(&request).await?;
         tokio::spawn(call.execute(request.into_inner()));
         Ok(Response::new(responses))
     }
@@ -79,7 +86,7 @@ impl Sql for Service {
         &self,
         requests: Request<Streaming<ExecuteRequest>>,
     ) -> Result<Response<Responses>, Status> {
-        let (call, responses) = self.open(peer(&requests)).await?;
+        let (call, responses) = self.open(&requests).await?;
         tokio::spawn(call.converse(requests.into_inner()));
         Ok(Response::new(responses))
     }

@@ -1,6 +1,6 @@
 //! One client, from the greeting to the hang-up.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use super::commands::{self, Commands};
 use super::handshake::{self, Capabilities, Credentials, HandshakeResponse, Nonce};
 use super::packet::{Packet, PacketReader, PacketWriter, ReadError};
 use super::reply::{self, Trailer};
+use crate::accounts::Peer;
 use crate::protocol::{Failure, Frontend, shutting_down, supervise};
 use crate::session::{Login, MAX_ALLOWED_PACKET, Session, Summary};
 
@@ -21,12 +22,12 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for the 64 KiB of connection attributes that MySQL allows.
 const MAX_LOGIN_PACKET_BYTES: usize = 80 << 10;
 
-struct Connection {
-    frontend: Arc<Frontend>,
+pub struct Connection {
+    pub frontend: Arc<Frontend>,
     reader: PacketReader,
-    writer: PacketWriter,
-    peer: IpAddr,
-    nonce: Nonce,
+    pub writer: PacketWriter,
+    pub peer: Peer,
+    pub nonce: Nonce,
 }
 
 pub async fn run(frontend: Arc<Frontend>, socket: TcpStream, peer: SocketAddr) {
@@ -35,7 +36,7 @@ pub async fn run(frontend: Arc<Frontend>, socket: TcpStream, peer: SocketAddr) {
     }
     let (source, sink) = socket.into_split();
     let (reader, writer) = (PacketReader::new(source), PacketWriter::new(sink));
-    let (peer, nonce) = (peer.ip().to_canonical(), Nonce::random());
+    let (peer, nonce) = (Peer { ip: peer.ip().to_canonical(), tls: false }, Nonce::random());
     let mut connection = Connection { frontend, reader, writer, peer, nonce };
 
     let admission = async {
@@ -79,16 +80,10 @@ impl Connection {
         }
     }
 
-    async fn log_in(&mut self, id: u32, mut credentials: Credentials) -> Result<Session, Failure> {
-        if credentials.plugin.is_none() {
-            self.writer.packet(|out| handshake::put_auth_switch(out, &self.nonce));
-            credentials.auth_response = self.ask().await?.payload.into();
-        }
+    async fn log_in(&mut self, id: u32, credentials: Credentials) -> Result<Session, Failure> {
         let login = Login {
             connection_id: id,
-            has_password: credentials.has_password(),
-            user: credentials.user,
-            peer: self.peer,
+            identity: self.authenticate(&credentials).await?,
             database: credentials.database,
             found_rows: credentials.capabilities.has(Capabilities::FOUND_ROWS),
             multi_statements: credentials.capabilities.has(Capabilities::MULTI_STATEMENTS),
@@ -138,7 +133,7 @@ impl Connection {
     }
 
     /// Sends what is queued and reads the client's next step of the login.
-    async fn ask(&mut self) -> Result<Packet, Failure> {
+    pub async fn ask(&mut self) -> Result<Packet, Failure> {
         self.send().await?;
         let read = self.reader.read(self.writer.sequence, MAX_LOGIN_PACKET_BYTES);
         let read = timeout(LOGIN_TIMEOUT, read).await.map_err(|_| Failure::Disconnected)?;

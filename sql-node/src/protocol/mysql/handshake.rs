@@ -4,6 +4,7 @@ use bytes::BufMut;
 use rand::Rng;
 
 use super::packet::{Fields, Malformed};
+use crate::accounts::Plugin;
 use crate::session::SERVER_VERSION;
 
 const PROTOCOL_VERSION: u8 = 10;
@@ -59,29 +60,8 @@ impl Capabilities {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AuthPlugin {
-    CachingSha2,
-    Native,
-}
-
-impl AuthPlugin {
-    pub const DEFAULT: AuthPlugin = AuthPlugin::CachingSha2;
-
-    fn name(self) -> &'static [u8] {
-        match self {
-            AuthPlugin::CachingSha2 => b"caching_sha2_password",
-            AuthPlugin::Native => b"mysql_native_password",
-        }
-    }
-
-    fn named(name: &[u8]) -> Option<AuthPlugin> {
-        [AuthPlugin::CachingSha2, AuthPlugin::Native].into_iter().find(|p| p.name() == name)
-    }
-}
-
 /// The challenge that a client mixes into its password.
-pub struct Nonce([u8; NONCE_BYTES]);
+pub struct Nonce(pub [u8; NONCE_BYTES]);
 
 impl Nonce {
     /// Printable, because clients treat it as a C string.
@@ -103,13 +83,13 @@ pub fn put_greeting(out: &mut Vec<u8>, connection_id: u32, nonce: &Nonce, status
     out.push(NONCE_BYTES as u8 + 1);
     out.put_bytes(0, 10);
     put_c_string(out, &nonce.0[8..]);
-    put_c_string(out, AuthPlugin::DEFAULT.name());
+    put_c_string(out, Plugin::DEFAULT.name().as_bytes());
 }
 
-/// Asks a client that opened with a plugin we lack to answer with ours.
-pub fn put_auth_switch(out: &mut Vec<u8>, nonce: &Nonce) {
+/// Asks a client to answer again, with its account's plugin.
+pub fn put_auth_switch(out: &mut Vec<u8>, plugin: Plugin, nonce: &Nonce) {
     out.push(0xFE);
-    put_c_string(out, AuthPlugin::DEFAULT.name());
+    put_c_string(out, plugin.name().as_bytes());
     put_c_string(out, &nonce.0);
 }
 
@@ -126,7 +106,7 @@ pub struct Credentials {
     pub user: String,
     pub database: Option<String>,
     /// `None` for a plugin that we do not have.
-    pub plugin: Option<AuthPlugin>,
+    pub plugin: Option<Plugin>,
     pub auth_response: Vec<u8>,
 }
 
@@ -209,11 +189,11 @@ fn database(fields: &mut Fields) -> Option<String> {
     Some(text(fields.until_zero())).filter(|name| !name.is_empty())
 }
 
-fn plugin(fields: &mut Fields, client: Capabilities) -> Option<AuthPlugin> {
+fn plugin(fields: &mut Fields, client: Capabilities) -> Option<Plugin> {
     if client.has(Capabilities::PLUGIN_AUTH) && !fields.is_empty() {
-        AuthPlugin::named(fields.until_zero())
+        Plugin::named(fields.until_zero())
     } else {
-        Some(AuthPlugin::Native)
+        Some(Plugin::Native)
     }
 }
 
@@ -247,7 +227,7 @@ mod tests {
     fn a_response_names_the_user_database_and_plugin() {
         let full = credentials(b"root\0\x02pwtest\0mysql_native_password\0\x00");
         assert_eq!((full.user.as_str(), full.database.as_deref()), ("root", Some("test")));
-        assert_eq!((full.plugin, full.collation_id), (Some(AuthPlugin::Native), 45));
+        assert_eq!((full.plugin, full.collation_id), (Some(Plugin::Native), 45));
         assert!(full.has_password());
 
         let bare = credentials(b"root\0\x00\0client_ed25519\0");

@@ -3,6 +3,7 @@
 //! `connection` logs a client in and reads its commands, `commands` answers each, and the other
 //! modules encode and decode without doing I/O of their own, but for `packet`.
 
+mod authentication;
 mod commands;
 mod connection;
 mod handshake;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 
+pub(super) use self::authentication::PasswordKey;
 use super::Frontend;
 
 /// Accepting fails when the process is out of file descriptors, which trying again at once won't fix.

@@ -5,8 +5,8 @@ mod syntax;
 
 use copra_compute::{Collation, ErrorCode, Level, Result, SqlError, Value};
 
-use self::syntax::{Filter, Subject};
-pub use self::syntax::{Show, parse, parse_describe};
+use self::syntax::Filter;
+pub use self::syntax::{Show, Subject, parse, parse_describe};
 use super::context::StatementContext;
 use super::information_schema as schema;
 use super::regions;
