@@ -9,12 +9,12 @@ use copra_proto::metadata::Owner;
 use tokio::time::Instant;
 
 /// A client that is silent for this long may have its transactions rolled back.
-const LIVENESS: Duration = Duration::from_secs(3);
+pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
 /// A new leader waits this share of a read lease for clients to renew theirs with it.
 const RENEWAL_SHARE: u32 = 4;
 
 pub(crate) struct Clients {
-    leading_since: Instant,
+    pub leading_since: Instant,
     read_lease: Duration,
     heard: BTreeMap<ClientId, (Instant, ClientHeartbeat)>,
 }

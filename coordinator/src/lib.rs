@@ -11,6 +11,7 @@ mod clients;
 mod formation;
 mod machine;
 mod region_map;
+mod relay;
 mod reports;
 mod server;
 mod service;

@@ -20,6 +20,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use crate::clients::Clients;
+use crate::relay::Relay;
 use crate::reports::Reports;
 use crate::state::{self, Command, Entry, State};
 use crate::timestamps::Oracle;
@@ -42,6 +43,7 @@ pub(crate) struct Core {
     pub reports: Mutex<Reports>,
     pub clients: Mutex<Clients>,
     pub waits: Mutex<WaitGraph>,
+    pub relay: Relay,
 }
 
 impl Core {
@@ -56,6 +58,7 @@ impl Core {
             reports: Mutex::default(),
             clients: Mutex::new(Clients::new(Instant::now(), read_lease)),
             waits: Mutex::default(),
+            relay: Relay::default(),
         }
     }
 

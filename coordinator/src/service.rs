@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use copra_proto::coordinator::refusal::Reason;
 use copra_proto::coordinator::{
-    AllocateIds, ClientHeartbeat, ClientOrders, Ids, NodeHeartbeat, NodeOrders, Regions,
-    ReportWait, Request, ScanRegions, Timestamps, WaitVerdict, Welcome, request, response,
+    AllocateIds, Answers, Ask, ClientHeartbeat, ClientOrders, Ids, NodeHeartbeat, NodeOrders,
+    Regions, ReportWait, Request, ScanRegions, Timestamps, WaitVerdict, Welcome, request, response,
 };
 use copra_proto::ids::{ClusterId, Timestamp};
 use copra_proto::metadata::{Empty, Node};
 use copra_replication::{Group, ProposeError};
 use prost::Message;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::CoordinatorConfig;
 use crate::machine::{Core, Machine};
 use crate::region_map::Freshness;
+use crate::relay::{ANSWER_WAIT, LISTEN_WAIT};
 use crate::state::{Command, Entry, RegionList, Registration};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -65,7 +66,16 @@ impl Service {
             Call::ScanRegions(call) => Reply::ScanRegions(self.scan_regions(&call)),
             Call::ClientHeartbeat(call) => Reply::ClientHeartbeat(self.hear_client(call)),
             Call::ReportWait(call) => Reply::ReportWait(self.judge_wait(call)),
+            Call::Listen(call) => Reply::Listen(self.core.relay.listen(call).await),
+            Call::Ask(call) => Reply::Ask(self.ask(call).await),
         })
+    }
+
+    async fn ask(&self, call: Ask) -> Answers {
+        let deadline = Instant::now() + ANSWER_WAIT;
+        let found_by_all = self.core.clients.lock().leading_since + LISTEN_WAIT;
+        sleep_until(found_by_all).await;
+        self.core.relay.ask(self.core.env.random(), call, deadline).await
     }
 
     fn not_leader(&self) -> Reason {

@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use copra_proto::coordinator::refusal::Reason;
-use copra_proto::coordinator::{AllocateIds, GetTimestamps, Hello, Request, request, response};
+use copra_proto::coordinator::{
+    AllocateIds, Answers, Ask, GetTimestamps, Hello, Listen, Note, Request, request, response,
+};
 use copra_proto::ids::{ClusterId, Timestamp};
 use copra_proto::service::{Call, Network};
 use parking_lot::RwLock;
 use tokio::time::{sleep, timeout};
 
 use crate::retry::Retry;
-use crate::{KvError, Result};
+use crate::{KvClient, KvError, Result};
 
 /// A leader that takes longer than this has probably been replaced.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -151,6 +153,18 @@ impl CoordinatorClient {
         } else {
             hint.into()
         };
+    }
+}
+
+impl KvClient {
+    /// Puts a question to the other SQL nodes.
+    pub async fn ask(&self, ask: Ask) -> Result<Answers> {
+        self.router().coordinator.call(ask).await
+    }
+
+    /// Hands in answers, and waits a moment for the other SQL nodes' next questions.
+    pub async fn listen(&self, listen: Listen) -> Result<Vec<Note>> {
+        Ok(self.router().coordinator.call(listen).await?.questions)
     }
 }
 

@@ -26,6 +26,8 @@ calls! {
     ScanRegions => Regions,
     ClientHeartbeat => ClientOrders,
     ReportWait => WaitVerdict,
+    Listen => Questions,
+    Ask => Answers,
 }
 
 impl From<Result<response::Body, refusal::Reason>> for Response {
