@@ -10,23 +10,32 @@ use tokio::time::Instant;
 
 /// A client that is silent for this long may have its transactions rolled back.
 pub(crate) const LIVENESS: Duration = Duration::from_secs(3);
-/// A new leader waits this share of a read lease for clients to renew theirs with it.
-const RENEWAL_SHARE: u32 = 4;
+/// A new leader waits this long for clients to renew their read leases with it.
+const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Clients {
     pub leading_since: Instant,
+    renewed_by: Instant,
     read_lease: Duration,
     heard: BTreeMap<ClientId, (Instant, ClientHeartbeat)>,
 }
 
 impl Clients {
     pub fn new(leading_since: Instant, read_lease: Duration) -> Self {
-        Self { leading_since, read_lease, heard: BTreeMap::new() }
+        Self {
+            leading_since,
+            renewed_by: leading_since + RENEWAL_WAIT,
+            read_lease,
+            heard: BTreeMap::new(),
+        }
     }
 
-    /// Starts again, as a new leader.
-    pub fn forget_all(&mut self, now: Instant) {
+    /// Starts again, as a new leader. Nobody has a lease to renew with a cluster's first.
+    pub fn forget_all(&mut self, now: Instant, is_first: bool) {
         *self = Self::new(now, self.read_lease);
+        if is_first {
+            self.renewed_by = now;
+        }
     }
 
     pub fn hear(&mut self, now: Instant, mut heartbeat: ClientHeartbeat) {
@@ -49,9 +58,18 @@ impl Clients {
         self.heard.retain(|_, (heard, _)| now < *heard + self.read_lease);
     }
 
+    /// When the oldest heartbeat of a live client was taken.
+    pub fn heard_at(&self, now: Instant) -> Timestamp {
+        if now < self.renewed_by {
+            return Timestamp::ZERO;
+        }
+        let live = self.heard.values().filter(|(heard, _)| now < *heard + LIVENESS);
+        live.map(|(_, last)| last.taken_at).min().unwrap_or(Timestamp::MAX)
+    }
+
     /// The highest safe point that the clients allow.
     pub fn oldest_read(&self, now: Instant) -> Timestamp {
-        if now < self.leading_since + self.read_lease / RENEWAL_SHARE {
+        if now < self.renewed_by {
             return Timestamp::ZERO;
         }
         self.heard.values().map(|(_, last)| last.oldest_read).min().unwrap_or(Timestamp::MAX)
@@ -70,6 +88,7 @@ mod tests {
             next_serial: 10,
             running: vec![7, 3],
             oldest_read: Timestamp(50),
+            taken_at: Timestamp(60),
         }
     }
 

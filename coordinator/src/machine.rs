@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use copra_proto::env::Env;
-use copra_proto::ids::{NodeId, RegionId};
+use copra_proto::ids::{NodeId, RegionId, Timestamp};
 use copra_proto::metadata::Peer;
 use copra_replication::{
     Application, Fatal, Group, MetaBatch, MetaStore, Snapshot, SnapshotError, StateMachine,
@@ -140,7 +140,8 @@ impl StateMachine for Machine {
             self.core.oracle.take_over();
         }
         *self.core.reports.lock() = Reports::default();
-        self.core.clients.lock().forget_all(Instant::now());
+        let is_first = self.core.state.read().header.ceiling == Timestamp::ZERO;
+        self.core.clients.lock().forget_all(Instant::now(), is_first);
         *self.core.waits.lock() = WaitGraph::default();
     }
 

@@ -25,6 +25,8 @@ pub(crate) struct Reports {
     latest: BTreeMap<RegionId, Report>,
     /// Each region's oldest prewrite, until a client is asked to resolve it.
     prewrites: BTreeMap<RegionId, Holder>,
+    /// Someone is waiting for every region to be reported after this.
+    pub wanted_after: Timestamp,
 }
 
 impl Reports {
@@ -75,14 +77,23 @@ impl Reports {
 
     /// The highest safe point that the regions allow: zero unless the reports cover every key.
     pub fn resolved(&self, map: &RegionMap) -> Timestamp {
-        let (mut covered_to, mut resolved): (&[u8], _) = (&[], Timestamp::MAX);
+        self.least(map, |report| report.resolved)
+    }
+
+    /// When the oldest report was taken: zero unless the reports cover every key.
+    pub fn complete_at(&self, map: &RegionMap) -> Timestamp {
+        self.least(map, |report| report.taken_at)
+    }
+
+    fn least(&self, map: &RegionMap, of: fn(&Report) -> Timestamp) -> Timestamp {
+        let (mut covered_to, mut least): (&[u8], _) = (&[], Timestamp::MAX);
         for region in map.iter() {
             let report =
                 self.latest.get(&region.id).filter(|report| report.version == region.version);
             let Some(report) = report.filter(|_| region.range.start == covered_to) else { break };
-            (covered_to, resolved) = (&region.range.end, resolved.min(report.resolved));
+            (covered_to, least) = (&region.range.end, least.min(of(report)));
             if covered_to.is_empty() {
-                return resolved;
+                return least;
             }
         }
         Timestamp::ZERO

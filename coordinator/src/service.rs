@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use copra_proto::coordinator::refusal::Reason;
 use copra_proto::coordinator::{
-    AllocateIds, Answers, Ask, ClientHeartbeat, ClientOrders, Ids, NodeHeartbeat, NodeOrders,
-    Regions, ReportWait, Request, ScanRegions, Timestamps, WaitVerdict, Welcome, request, response,
+    AdvanceSafePoint, AllocateIds, Answers, Ask, ClientHeartbeat, ClientOrders, History, Ids,
+    KeepHistory, NodeHeartbeat, NodeOrders, Regions, ReportWait, Request, SafePoint, ScanRegions,
+    Timestamps, WaitVerdict, Welcome, request, response,
 };
 use copra_proto::ids::{ClusterId, Timestamp};
 use copra_proto::metadata::{Empty, Node};
@@ -65,6 +66,10 @@ impl Service {
             Call::NodeHeartbeat(call) => Reply::NodeHeartbeat(self.hear_node(term, call).await?),
             Call::ScanRegions(call) => Reply::ScanRegions(self.scan_regions(&call)),
             Call::ClientHeartbeat(call) => Reply::ClientHeartbeat(self.hear_client(call)),
+            Call::KeepHistory(call) => Reply::KeepHistory(self.keep_history(term, call).await?),
+            Call::AdvanceSafePoint(call) => {
+                Reply::AdvanceSafePoint(self.advance(term, call).await?)
+            }
             Call::ReportWait(call) => Reply::ReportWait(self.judge_wait(call)),
             Call::Listen(call) => Reply::Listen(self.core.relay.listen(call).await),
             Call::Ask(call) => Reply::Ask(self.ask(call).await),
@@ -170,6 +175,7 @@ impl Service {
             nodes: state.nodes.values().cloned().collect(),
             first_region: state.header.first_region.clone(),
             safe_point: state.header.safe_point,
+            report_all_after: self.core.reports.lock().wanted_after,
         })
     }
 
@@ -184,35 +190,31 @@ impl Service {
     }
 
     fn hear_client(&self, heartbeat: ClientHeartbeat) -> ClientOrders {
-        let now = Instant::now();
+        let (now, safe_point) = (Instant::now(), self.core.state.read().header.safe_point);
         let (mut reports, mut clients) = (self.core.reports.lock(), self.core.clients.lock());
         clients.hear(now, heartbeat);
         let abandoned = reports.take_abandoned(|holder| clients.is_alive(now, &holder.owner));
-        ClientOrders { abandoned, catalog_version: self.catalog_version() }
+        ClientOrders { abandoned, catalog_version: self.catalog_version(), safe_point }
     }
 
     fn judge_wait(&self, wait: ReportWait) -> WaitVerdict {
         let now = Instant::now();
-        let holder_alive = wait
-            .holder
-            .as_ref()
-            .is_some_and(|holder| self.core.clients.lock().is_alive(now, &holder.owner));
-        let mut deadlock = false;
-        match (wait.waiter, wait.holder) {
-            // Waiting for the dead is no deadlock: the waiter is about to roll them back.
-            (Some(waiter), Some(holder)) if holder_alive => {
-                deadlock = self.core.waits.lock().add(now, waiter, holder.start_ts).is_err();
-            }
-            (Some(waiter), None) => self.core.waits.lock().remove(waiter),
-            _ => {}
-        }
-        WaitVerdict { holder_alive, deadlock }
+        let (alive, dead): (Vec<_>, _) = {
+            let clients = self.core.clients.lock();
+            wait.holders.into_iter().partition(|holder| clients.is_alive(now, &holder.owner))
+        };
+        // Waiting for the dead is no deadlock: the waiter is about to roll them back.
+        let deadlock = wait.waiter.is_some_and(|waiter| {
+            let mut waits = self.core.waits.lock();
+            waits.remove(waiter);
+            alive.iter().any(|holder| waits.add(now, waiter, holder.start_ts).is_err())
+        });
+        WaitVerdict { dead, deadlock }
     }
 
     /// Keeps the ceiling ahead of the clock and moves the safe point, whenever this member leads.
     pub async fn keep_up(&self) -> ! {
-        let step = (self.config.history / 4).min(MAX_SAFE_POINT_STEP);
-        let mut next_step = Instant::now() + step;
+        let mut last_step = Instant::now();
         loop {
             tokio::time::sleep(UPKEEP_INTERVAL).await;
             let Some(term) = self.group.leading_term() else { continue };
@@ -221,22 +223,58 @@ impl Service {
             self.core.waits.lock().expire(now);
             // A proposal fails only when leadership is lost, and the next leader does the same.
             let _ = self.raise_ceiling(term, 0).await;
-            if now >= next_step {
-                next_step = now + step;
-                if let Some(safe_point) = self.higher_safe_point(now) {
-                    let _ = self.propose(term, Command::RaiseSafePoint(safe_point)).await;
-                }
+            if now >= last_step + (self.history() / 4).min(MAX_SAFE_POINT_STEP) {
+                last_step = now;
+                let clock = Timestamp::from_physical_ms(self.core.env.wall_ms());
+                let _ = self.raise_safe_point(term, self.kept_from(clock)).await;
             }
         }
     }
 
-    fn higher_safe_point(&self, now: Instant) -> Option<Timestamp> {
+    fn history(&self) -> Duration {
+        let set = self.core.state.read().header.history_ms;
+        set.map_or(self.config.history, Duration::from_millis)
+    }
+
+    fn kept_from(&self, now: Timestamp) -> Timestamp {
+        let history_ms = self.history().as_millis().min(now.physical_ms().into()) as u64;
+        Timestamp(now.0 - Timestamp::from_physical_ms(history_ms).0)
+    }
+
+    async fn keep_history(&self, term: u64, call: KeepHistory) -> Result<History, Reason> {
+        if let Some(millis) = call.millis {
+            self.propose(term, Command::SetHistory(millis)).await?;
+        }
+        Ok(History { millis: self.history().as_millis() as u64 })
+    }
+
+    async fn advance(&self, term: u64, call: AdvanceSafePoint) -> Result<SafePoint, Reason> {
+        let wanted = self.kept_from(call.now);
+        let heard_at = {
+            let (state, mut reports) = (self.core.state.read(), self.core.reports.lock());
+            let reported_at = reports.complete_at(&state.regions);
+            if reported_at < wanted {
+                reports.wanted_after = reports.wanted_after.max(call.now);
+            }
+            reported_at.min(self.core.clients.lock().heard_at(Instant::now()))
+        };
+        self.raise_safe_point(term, wanted).await?;
+        let safe_point = self.core.state.read().header.safe_point;
+        Ok(SafePoint { safe_point, caught_up: heard_at.max(safe_point) >= wanted })
+    }
+
+    async fn raise_safe_point(&self, term: u64, at_most: Timestamp) -> Result<(), Reason> {
+        if let Some(safe_point) = self.higher_safe_point(at_most) {
+            self.propose(term, Command::RaiseSafePoint(safe_point)).await?;
+        }
+        Ok(())
+    }
+
+    fn higher_safe_point(&self, at_most: Timestamp) -> Option<Timestamp> {
         let state = self.core.state.read();
-        let kept_from_ms =
-            self.core.env.wall_ms().saturating_sub(self.config.history.as_millis() as u64);
         let resolved = self.core.reports.lock().resolved(&state.regions);
-        let oldest_read = self.core.clients.lock().oldest_read(now);
-        let safe_point = Timestamp::from_physical_ms(kept_from_ms).min(resolved).min(oldest_read);
+        let oldest_read = self.core.clients.lock().oldest_read(Instant::now());
+        let safe_point = at_most.min(resolved).min(oldest_read);
         (safe_point > state.header.safe_point).then_some(safe_point)
     }
 }

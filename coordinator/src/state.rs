@@ -28,7 +28,7 @@ fn key(kind: u8, id: u64) -> Vec<u8> {
 /// A log entry.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Entry {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub command: Option<Command>,
 }
 
@@ -48,6 +48,9 @@ pub(crate) enum Command {
     PutRegions(RegionList),
     #[prost(message, tag = "7")]
     SetMembers(Members),
+    /// In milliseconds.
+    #[prost(uint64, tag = "8")]
+    SetHistory(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -106,6 +109,9 @@ pub(crate) struct Header {
     pub safe_point: Timestamp,
     #[prost(message, optional, tag = "6")]
     pub first_region: Option<Region>,
+    /// Once set, it overrides the configured history.
+    #[prost(uint64, optional, tag = "7")]
+    pub history_ms: Option<u64>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -136,6 +142,7 @@ impl State {
                 header.catalog_version = header.catalog_version.max(to)
             }
             Command::RaiseSafePoint(to) => header.safe_point = header.safe_point.max(to),
+            Command::SetHistory(millis) => header.history_ms = Some(millis),
             Command::SetMembers(members) => header.members = members,
             Command::AllocateIds(request) => return self.allocate(&request, changes),
             Command::RegisterNode(registration) => self.register(registration, changes),

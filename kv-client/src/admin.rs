@@ -1,14 +1,13 @@
-//! Operations on regions as such: describing, splitting, flushing and fencing them.
+//! Operations on regions as such: describing, splitting, flushing, fencing and moving them.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_proto::ids::NodeId;
-use copra_proto::kv::{Describe, Fence, Flush, SchemaVersion, Split};
+use copra_proto::kv::{Describe, Fence, Flush, SchemaVersion, Split, TransferLeader};
 use copra_proto::metadata::{KeyRange, Region};
 
 use crate::buffer::check_key;
-use crate::router::KvCall;
 use crate::snapshot::sorted_distinct;
 use crate::waiting::Caller;
 use crate::{KvClient, Result};
@@ -71,17 +70,8 @@ impl KvClient {
         self.each_region(KeyRange::prefixed(&table.to_be_bytes()), fence).await.map(drop)
     }
 
-    async fn each_region<C: KvCall>(&self, mut range: KeyRange, call: C) -> Result<Vec<C::Reply>> {
-        let mut caller = Caller::reader(self);
-        let mut replies = Vec::new();
-        while !range.is_empty() {
-            let (route, reply) = caller.call(&range.start, |_, _| call.clone()).await?;
-            replies.push(reply);
-            if route.region.range.end.is_empty() {
-                break;
-            }
-            range.start = route.region.range.end.clone();
-        }
-        Ok(replies)
+    /// Returns once the replica on `to` leads the region of `key`. No row lock is lost.
+    pub async fn transfer_leader(&self, key: &Bytes, to: NodeId) -> Result<()> {
+        self.router().ask(key, TransferLeader { to }).await.map(drop)
     }
 }

@@ -1,85 +1,48 @@
-//! A transaction's locks and writes, held in memory until it commits.
-
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry as Slot;
-use std::ops::Bound;
-use std::sync::Arc;
+//! A transaction's locks and writes since it last spilled, and its savepoints.
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Mutation, Op, Value};
+use copra_proto::kv::{Mutation, Value};
 use copra_proto::metadata::KeyRange;
 
-use crate::{KvError, LockedRow, Result};
+use crate::entry::{Entry, Guard, Undo, Write};
+use crate::key_map::KeyMap;
+use crate::snapshot::sorted_distinct;
+use crate::{KvError, LockMode, Result};
 
 /// Room for MySQL's longest index key as collation weights, and a primary key after it.
 pub const MAX_KEY_BYTES: usize = 64 << 10;
 /// One value must fit in one Raft entry.
 pub const MAX_VALUE_BYTES: usize = 24 << 20;
-/// The memory that one transaction may take on its SQL node.
+/// The memory that one statement may take for the rows that it holds.
 pub const MAX_TRANSACTION_BYTES: usize = 2 << 30;
 
-/// What the map spends on an entry, beyond its key and values.
-const ENTRY_BYTES: usize = 2 * size_of::<(Bytes, Entry)>();
+/// What a lock or a write costs beyond its key and value.
+const ENTRY_BYTES: usize = size_of::<(Bytes, Entry)>();
 
 /// A point to which a transaction's writes can be undone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Savepoint(usize);
+pub struct Savepoint(u64);
 
-/// A new value, or `None` to delete.
-type Write = Option<Bytes>;
-
-/// What the commit must verify about a key.
-#[derive(Clone)]
-enum Guard {
-    /// Nothing: another key's lock protects it.
-    Blind,
-    Absent,
-    Locked {
-        as_of: Timestamp,
-        stored: Value,
-    },
-}
-
-#[derive(Clone)]
-struct Entry {
-    guard: Guard,
-    write: Option<Write>,
-}
-
-/// A transaction's own writes as they were at one moment. Cheap to take, but the transaction's next
-/// lock or write copies them all unless this has been dropped.
-#[derive(Clone, Default)]
-pub struct Writes(Arc<BTreeMap<Bytes, Entry>>);
-
-impl Writes {
-    /// The write to `key`, if any: `Some(None)` is a delete.
-    pub fn get(&self, key: &[u8]) -> Option<Option<&Bytes>> {
-        self.0.get(key)?.write.as_ref().map(Option::as_ref)
-    }
-
-    /// The writes in `range`, in key order. `None` is a delete.
-    pub fn range<'a>(
-        &'a self,
-        range: &KeyRange,
-    ) -> impl DoubleEndedIterator<Item = (&'a Bytes, Option<&'a Bytes>)> + use<'a> {
-        let start = &range.start[..];
-        let end = match &range.end[..] {
-            [] => Bound::Unbounded,
-            end => Bound::Excluded(end.max(start)),
-        };
-        let entries = self.0.range::<[u8], _>((Bound::Included(start), end));
-        entries.filter_map(|(key, entry)| Some((key, entry.write.as_ref()?.as_ref())))
-    }
+#[derive(Clone, Copy)]
+enum Mark {
+    /// This much of the undo log comes before it.
+    Buffered(usize),
+    /// The steps up to this one come before it.
+    Spilled(u32),
 }
 
 #[derive(Default)]
 pub(crate) struct Buffer {
-    entries: Arc<BTreeMap<Bytes, Entry>>,
-    /// Each write's key and the write that it replaced. Kept only once there is a savepoint.
-    undo: Option<Vec<(Bytes, Option<Write>)>>,
+    pub entries: KeyMap<Entry>,
+    /// The savepoints that are still wanted, oldest first.
+    marks: Vec<(Savepoint, Mark)>,
+    savepoints_made: u64,
+    /// Kept only while the newest mark is buffered.
+    undo: Vec<(Bytes, Undo)>,
     written: usize,
     bytes: usize,
+    has_shared_locks: bool,
 }
 
 impl Buffer {
@@ -87,121 +50,194 @@ impl Buffer {
         self.written > 0
     }
 
-    /// The row as this transaction sees it, if no other can change it before the commit.
-    pub fn guarded(&self, key: &[u8]) -> Option<LockedRow> {
-        let entry = self.entries.get(key)?;
-        match (&entry.guard, &entry.write) {
-            (Guard::Blind, _) => None,
-            (_, Some(write)) => {
-                Some(LockedRow { value: write.clone(), commit_ts: Timestamp::ZERO })
-            }
-            (Guard::Locked { stored, .. }, None) => {
-                Some(LockedRow { value: stored.value.clone(), commit_ts: stored.commit_ts })
-            }
-            (Guard::Absent, None) => None,
-        }
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
-    pub fn record_lock(&mut self, key: Bytes, as_of: Timestamp, stored: Value) -> Result<()> {
-        let bytes = ENTRY_BYTES + key.len() + stored.value.as_ref().map_or(0, Bytes::len);
-        let entry = Arc::make_mut(&mut self.entries)
-            .entry(key)
-            .or_insert(Entry { guard: Guard::Blind, write: None });
-        entry.guard = Guard::Locked { as_of, stored };
-        self.charge(bytes)
+    pub fn held(&self, key: &[u8], mode: LockMode) -> Option<&Entry> {
+        self.entries.get(key).filter(|entry| entry.is_held(mode))
+    }
+
+    pub fn is_unguarded(&self, key: &[u8]) -> bool {
+        self.entries.get(key).is_none_or(|entry| matches!(entry.guard, Guard::Blind))
+    }
+
+    pub fn record_lock(
+        &mut self,
+        key: Bytes,
+        mode: LockMode,
+        as_of: Timestamp,
+        stored: Value,
+    ) -> Result<()> {
+        self.bytes += ENTRY_BYTES + key.len() + stored.value.as_ref().map_or(0, Bytes::len);
+        self.has_shared_locks |= mode == LockMode::Shared;
+        let guard = &mut self.entries.entry(key).guard;
+        // An upgrade must not hide that the shared lock had been lost.
+        if matches!(guard, Guard::Locked { as_of, .. } if stored.commit_ts > *as_of) {
+            return Err(KvError::LockLost);
+        }
+        *guard = Guard::Locked { mode, as_of, stored };
+        Ok(())
+    }
+
+    pub fn record_merge_lock(&mut self, key: Bytes) {
+        self.bytes += ENTRY_BYTES + key.len();
+        self.entries.entry(key).guard = Guard::Merging;
+    }
+
+    /// Forgets the lock on a key that has not been written, and tells whether there was one.
+    pub fn forget_lock(&mut self, key: &Bytes) -> bool {
+        let is_idle = self.held(key, LockMode::Shared).is_some_and(|entry| entry.write.is_none());
+        if is_idle {
+            self.entries.entry(key.clone()).guard = Guard::Blind;
+        }
+        is_idle
+    }
+
+    /// The keys that were written under a lock that others may share, in order.
+    pub fn written_under_shared_locks(&self) -> Vec<Bytes> {
+        if !self.has_shared_locks {
+            return Vec::new();
+        }
+        let entries = self.entries.range(&KeyRange::all()).filter(|(_, entry)| {
+            entry.write.is_some()
+                && matches!(entry.guard, Guard::Locked { mode: LockMode::Shared, .. })
+        });
+        entries.map(|(key, _)| key.clone()).collect()
     }
 
     /// With `inserting`, the key must not exist: checked now if the buffer knows, else at commit.
-    pub fn write(&mut self, key: Bytes, write: Write, inserting: bool) -> Result<()> {
+    pub fn write(&mut self, key: Bytes, value: Option<Bytes>, inserting: bool) -> Result<()> {
+        let inserted = inserting.then(|| key.clone());
+        self.change(key, value.as_ref().map_or(0, Bytes::len), |entry| {
+            if let Some(key) = inserted {
+                if entry.is_known_to_exist() {
+                    return Err(KvError::AlreadyExists { key });
+                }
+                if entry.write.is_none() && !matches!(entry.guard, Guard::Locked { .. }) {
+                    entry.guard = Guard::Absent;
+                }
+            }
+            Ok(Undo::Restore(entry.write.replace(value.map_or(Write::Delete, Write::Put))))
+        })
+    }
+
+    pub fn merge(&mut self, key: Bytes, operand: Bytes) -> Result<()> {
+        self.change(key, operand.len(), |entry| entry.merge(operand))
+    }
+
+    fn change(
+        &mut self,
+        key: Bytes,
+        value_bytes: usize,
+        change: impl FnOnce(&mut Entry) -> Result<Undo>,
+    ) -> Result<()> {
         check_key(&key)?;
-        let value_bytes = write.as_ref().map_or(0, Bytes::len);
-        if value_bytes > MAX_VALUE_BYTES {
-            return Err(KvError::TooLarge { what: "row", limit: MAX_VALUE_BYTES });
-        }
-        self.charge(ENTRY_BYTES + key.len() + value_bytes)?;
-        let undo_key = self.undo.is_some().then(|| key.clone());
-        let replaced = match Arc::make_mut(&mut self.entries).entry(key) {
-            Slot::Vacant(slot) => {
-                let guard = if inserting { Guard::Absent } else { Guard::Blind };
-                slot.insert(Entry { guard, write: Some(write) });
-                None
-            }
-            Slot::Occupied(slot) if inserting && slot.get().exists() => {
-                return Err(KvError::AlreadyExists { key: slot.key().clone() });
-            }
-            Slot::Occupied(mut slot) => slot.get_mut().write.replace(write),
-        };
-        self.written += usize::from(replaced.is_none());
-        if let (Some(undo), Some(key)) = (&mut self.undo, undo_key) {
-            undo.push((key, replaced));
-        }
-        Ok(())
-    }
-
-    fn charge(&mut self, bytes: usize) -> Result<()> {
-        if self.bytes + bytes > MAX_TRANSACTION_BYTES {
-            return Err(KvError::TooLarge { what: "transaction", limit: MAX_TRANSACTION_BYTES });
-        }
+        check_value(value_bytes)?;
+        let bytes = ENTRY_BYTES + key.len() + value_bytes;
+        let undo_key = self.keeps_undo().then(|| key.clone());
+        let undo = change(self.entries.entry(key))?;
         self.bytes += bytes;
+        self.written += usize::from(matches!(undo, Undo::Restore(None)));
+        if let Some(key) = undo_key {
+            // A row that many operands are folded onto leaves a copy each time.
+            if let Undo::Restore(Some(Write::Put(replaced))) = &undo {
+                self.bytes += replaced.len();
+            }
+            self.undo.push((key, undo));
+        }
         Ok(())
     }
 
-    pub fn writes(&self) -> Writes {
-        Writes(self.entries.clone())
+    fn keeps_undo(&self) -> bool {
+        matches!(self.marks.last(), Some((_, Mark::Buffered(_))))
     }
 
     pub fn savepoint(&mut self) -> Savepoint {
-        Savepoint(self.undo.get_or_insert_default().len())
+        self.savepoints_made += 1;
+        let savepoint = Savepoint(self.savepoints_made);
+        self.marks.push((savepoint, Mark::Buffered(self.undo.len())));
+        savepoint
     }
 
-    /// Locks stay, as they do in InnoDB.
-    pub fn rollback_to(&mut self, savepoint: Savepoint) {
-        let Some(undo) = &mut self.undo else { return };
-        for (key, replaced) in undo.drain(savepoint.0.min(undo.len())..).rev() {
-            let Slot::Occupied(mut slot) = Arc::make_mut(&mut self.entries).entry(key) else {
-                continue;
-            };
-            self.written -= usize::from(replaced.is_none());
-            let undone = std::mem::replace(&mut slot.get_mut().write, replaced);
-            self.bytes -= ENTRY_BYTES + slot.key().len() + undone.flatten().map_or(0, |v| v.len());
-            if slot.get().write.is_none() && !matches!(slot.get().guard, Guard::Locked { .. }) {
-                slot.remove();
+    fn position_of(&self, savepoint: Savepoint) -> Option<usize> {
+        self.marks.binary_search_by_key(&savepoint, |(known, _)| *known).ok()
+    }
+
+    pub fn release(&mut self, savepoint: Savepoint) {
+        if let Some(position) = self.position_of(savepoint) {
+            self.marks.remove(position);
+        }
+        if !self.keeps_undo() {
+            self.undo.clear();
+        }
+    }
+
+    /// Locks stay, as they do in InnoDB, unless the transaction has spilled since. Then everything
+    /// here came later and is dropped, and the last step to keep is returned.
+    pub fn rollback_to(&mut self, savepoint: Savepoint) -> Option<u32> {
+        let position = self.position_of(savepoint)?;
+        self.marks.truncate(position + 1);
+        match self.marks[position].1 {
+            Mark::Buffered(length) => {
+                for (key, undo) in self.undo.drain(length..).rev() {
+                    self.written -= usize::from(matches!(undo, Undo::Restore(None)));
+                    self.entries.entry(key).undo(&undo);
+                }
+                None
+            }
+            Mark::Spilled(step) => {
+                self.marks[position].1 = Mark::Buffered(0);
+                self.clear();
+                Some(step)
             }
         }
     }
 
-    /// The keys that are locked on a KV node, in order.
-    pub fn into_locked_keys(self) -> impl Iterator<Item = Bytes> {
-        let entries = Arc::unwrap_or_clone(self.entries).into_iter();
-        entries.filter(|(_, entry)| matches!(entry.guard, Guard::Locked { .. })).map(|(key, _)| key)
+    fn clear(&mut self) {
+        let (marks, savepoints_made) = (std::mem::take(&mut self.marks), self.savepoints_made);
+        *self = Self { marks, savepoints_made, ..Self::default() };
+    }
+
+    /// The contents as sorted mutations, oldest first: those before the first buffered savepoint,
+    /// with all the locks, and then those after each.
+    pub fn layers(&self) -> Vec<Vec<Mutation>> {
+        let (mut entries, mut undo) = (self.entries.clone(), &self.undo[..]);
+        let mut layers = Vec::new();
+        for (_, mark) in self.marks.iter().rev() {
+            let Mark::Buffered(length) = *mark else { break };
+            let (earlier, since) = undo.split_at(length);
+            let keys = sorted_distinct(since.iter().map(|(key, _)| key.clone()).collect());
+            let after: Vec<_> = keys.iter().map(|key| entries.entry(key.clone()).clone()).collect();
+            since.iter().rev().for_each(|(key, undo)| entries.entry(key.clone()).undo(undo));
+            let changes = keys
+                .into_iter()
+                .zip(after)
+                .filter_map(|(key, after)| after.into_change_from(entries.entry(key.clone()), key));
+            layers.push(changes.collect());
+            undo = earlier;
+        }
+        let oldest = entries.range(&KeyRange::all());
+        layers.push(oldest.filter_map(|(key, e)| e.clone().into_mutation(key.clone())).collect());
+        layers.reverse();
+        layers
+    }
+
+    /// Empties the buffer. `steps` has the last step that was staged as of each of the layers.
+    pub fn mark_spilled(&mut self, steps: &[u32]) {
+        let marks = self.marks.iter_mut().map(|(_, mark)| mark);
+        for (mark, step) in marks.filter(|mark| matches!(mark, Mark::Buffered(_))).zip(steps) {
+            *mark = Mark::Spilled(*step);
+        }
+        self.clear();
     }
 
     /// One mutation a key, in key order.
     pub fn into_mutations(self) -> Vec<Mutation> {
-        let mutation = |(key, entry): (Bytes, Entry)| {
-            let (op, value) = match entry.write {
-                Some(Some(value)) => (Op::Put, value),
-                Some(None) => (Op::Delete, Bytes::new()),
-                None => (Op::LockOnly, Bytes::new()),
-            };
-            let (unchanged_since, must_not_exist) = match entry.guard {
-                Guard::Blind => (None, None),
-                Guard::Absent => (None, Some(true)),
-                Guard::Locked { as_of, .. } => (Some(as_of.0), None),
-            };
-            Mutation { key, op: op.into(), value, unchanged_since, must_not_exist }
-        };
-        Arc::unwrap_or_clone(self.entries).into_iter().map(mutation).collect()
-    }
-}
-
-impl Entry {
-    fn exists(&self) -> bool {
-        match (&self.write, &self.guard) {
-            (Some(write), _) => write.is_some(),
-            (None, Guard::Locked { stored, .. }) => stored.value.is_some(),
-            (None, _) => false,
-        }
+        let mut mutations = Vec::with_capacity(self.entries.len());
+        self.entries.drain(|key, entry| mutations.extend(entry.into_mutation(key)));
+        mutations
     }
 }
 
@@ -212,13 +248,22 @@ pub(crate) fn check_key(key: &[u8]) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn check_value(bytes: usize) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
+        return Err(KvError::TooLarge { what: "row", limit: MAX_VALUE_BYTES });
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
+    use copra_proto::kv::Op;
+
     use super::*;
 
     fn lock(buffer: &mut Buffer, key: &'static str, value: Option<&'static str>) {
         let stored = Value { value: value.map(Bytes::from), commit_ts: Timestamp(5) };
-        buffer.record_lock(key.into(), Timestamp(7), stored).unwrap();
+        buffer.record_lock(key.into(), LockMode::Exclusive, Timestamp(7), stored).unwrap();
     }
 
     fn insert(buffer: &mut Buffer, key: &'static str) -> Result<()> {
@@ -252,8 +297,8 @@ mod tests {
         buffer.write("c".into(), Some("changed".into()), false).unwrap();
         buffer.rollback_to(savepoint);
 
-        assert_eq!(buffer.guarded(b"c").unwrap().value.unwrap(), "old");
-        assert_eq!(buffer.writes().range(&KeyRange::all()).count(), 1);
+        let row = buffer.held(b"c", LockMode::Exclusive).unwrap().row().unwrap();
+        assert_eq!(row.value.unwrap(), "old");
         let left: Vec<_> = buffer.into_mutations().into_iter().map(|m| (m.op(), m.key)).collect();
         assert_eq!(left, [(Op::Put, "a".into()), (Op::LockOnly, "c".into())]);
     }

@@ -68,7 +68,7 @@ impl KvClient {
     /// The newest committed values, in the order of `keys`. One key needs no timestamp.
     pub async fn get_latest(&self, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>> {
         match keys {
-            [] | [_] => self.get_at(Timestamp::MAX, keys).await,
+            [] | [_] => self.get_at(Timestamp::MAX, None, keys).await,
             _ => self.snapshot().await?.get(keys).await,
         }
     }
@@ -87,13 +87,19 @@ impl KvClient {
     }
 
     fn lease(&self) -> Lease {
-        self.0.leases.take(self.router().coordinator.latest())
+        self.lease_from(self.router().coordinator.latest())
     }
 
-    async fn heartbeat(&self) -> Result<()> {
+    pub(crate) fn lease_from(&self, floor: Timestamp) -> Lease {
+        self.0.leases.take(floor)
+    }
+
+    /// Gives the safe point as it was when the coordinator heard the heartbeat.
+    pub(crate) async fn heartbeat(&self) -> Result<Timestamp> {
         let heartbeat = self.0.leases.heartbeat(self.timestamp().await?.ts);
+        let orders = self.router().coordinator.call(heartbeat).await?;
         // Locks that nobody runs into would otherwise hold the safe point back for ever.
-        for holder in self.router().coordinator.call(heartbeat).await?.abandoned {
+        for holder in orders.abandoned {
             let client = self.clone();
             self.env().spawn(async move {
                 if let Err(error) = client.clear_dead(&holder).await {
@@ -101,7 +107,7 @@ impl KvClient {
                 }
             });
         }
-        Ok(())
+        Ok(orders.safe_point)
     }
 }
 

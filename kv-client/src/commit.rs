@@ -5,6 +5,9 @@
 //! client is answered while the other regions are told. Whoever meets a lock that is left over asks
 //! the primary's region, and finishes the job.
 //!
+//! A transaction that has spilled stages the rest too, and its first phase only *seals* what is
+//! staged. It reserves a timestamp for each step, which keeps its versions of one key in order.
+//!
 //! A failure is reported as such only when nothing that was sent can still commit. If a deciding
 //! call went unanswered, the primary's region is made to choose: it either finds the commit or
 //! replicates a mark that forbids it. If even that fails, the outcome is reported as unknown.
@@ -12,15 +15,20 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
+use copra_proto::coordinator::GetTimestamps;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Commit, Locked, Mutation, Prewrite, Rollback, SchemaVersion, Unlock};
-use copra_proto::metadata::KeyRange;
+use copra_proto::kv::{
+    Commit, Lock, Mode, Mutation, Prewrite, Rollback, SchemaVersion, Seal, Unlock,
+};
+use copra_proto::metadata::{KeyRange, key_after};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::leases::Lease;
+use crate::reach::Reach;
 use crate::router::KvCall;
 use crate::snapshot::PARALLEL_REGIONS;
-use crate::waiting::Caller;
+use crate::spill::Staged;
+use crate::waiting::{Caller, Slice};
 use crate::{KvClient, KvError, LockWait, Result};
 
 /// A prewrite takes no more mutations once it has this many bytes. With the largest value on top it
@@ -33,8 +41,11 @@ pub(crate) struct Committer {
     pub client: KvClient,
     pub lease: Lease,
     pub start_ts: Timestamp,
-    /// Sorted by key, and not empty.
+    /// Sorted by key. Empty if and only if everything is staged.
     pub mutations: Vec<Mutation>,
+    pub staged: Option<Staged>,
+    /// Where there may be row locks that no mutation stands for.
+    pub strays: Reach,
     pub schemas: Vec<SchemaVersion>,
     pub wait: LockWait,
 }
@@ -67,14 +78,19 @@ impl Committer {
     }
 
     fn primary(&self) -> &Bytes {
-        &self.mutations[0].key
+        self.staged.as_ref().map_or_else(|| &self.mutations[0].key, |staged| &staged.primary)
     }
 
     async fn decide(&self, progress: &Progress) -> Result<Timestamp> {
+        if let Some(staged) = &self.staged {
+            progress.prewrote.store(true, Relaxed);
+            let commit_ts = Box::pin(self.seal(staged)).await?;
+            return self.commit_primary(commit_ts, progress).await;
+        }
         let router = self.client.router();
         let groups = router.group(&self.mutations, |mutation| &mutation.key).await?;
         if groups.len() > 1 || first_prewrite(&self.mutations).len() < self.mutations.len() {
-            self.lock_inserted_keys().await?;
+            self.lock_contested_keys().await?;
         }
         let prewrites: Vec<_> =
             groups.into_iter().map(|group| self.prewrite(group, progress)).collect();
@@ -84,23 +100,48 @@ impl Committer {
                 return Ok(commit_ts);
             }
         }
-        let commit_ts = self.client.timestamp().await?.ts;
+        self.commit_primary(self.client.timestamp().await?.ts, progress).await
+    }
+
+    async fn commit_primary(&self, commit_ts: Timestamp, progress: &Progress) -> Result<Timestamp> {
         progress.undecided.store(true, Relaxed);
-        router.ask(self.primary(), Commit { start_ts: self.start_ts, commit_ts }).await?;
+        let commit = Commit { start_ts: self.start_ts, commit_ts };
+        self.client.router().ask(self.primary(), commit).await?;
         Ok(commit_ts)
     }
 
+    /// Gives the commit timestamp, the last of those that it reserves.
+    async fn seal(&self, staged: &Staged) -> Result<Timestamp> {
+        let seal = Seal { start_ts: self.start_ts, schemas: self.schemas.clone() };
+        let reach = staged.reach.lock().clone();
+        self.client.ask_all(&reach, seal).await?;
+        loop {
+            let reserve = GetTimestamps { count: staged.steps + 1 };
+            let first = self.client.router().coordinator.call(reserve).await?.first;
+            let last = Timestamp(first.0 + u64::from(staged.steps));
+            // A read of the past is at the start of a millisecond, and must not fall between steps.
+            if first.physical_ms() == last.physical_ms() {
+                return Ok(last);
+            }
+        }
+    }
+
     /// Readers wait for a prewrite, so it must not be held while another transaction, which may
-    /// stay open for long or be that very reader, is waited for.
-    async fn lock_inserted_keys(&self) -> Result<()> {
-        let inserts = self.mutations.iter().filter(|mutation| mutation.must_not_exist());
-        let keys: Vec<_> = inserts.map(|mutation| mutation.key.clone()).collect();
-        let check_absent = |keys: &[Bytes], locked: Locked| {
-            let taken = locked.values.iter().position(|stored| stored.value.is_some());
-            taken.map_or(Ok(()), |index| Err(KvError::AlreadyExists { key: keys[index].clone() }))
-        };
-        let mut caller = Caller::writer(&self.client, self.start_ts, self.wait);
-        caller.lock((self.start_ts, self.lease.owner()), &keys, check_absent).await
+    /// stay open for long or be that very reader, is waited for. The prewrite checks the keys.
+    async fn lock_contested_keys(&self) -> Result<()> {
+        let (start_ts, owner) = (self.start_ts, self.lease.owner());
+        let mut caller = Caller::writer(&self.client, start_ts, self.wait);
+        for mode in [Mode::Exclusive, Mode::Merging] {
+            let is_contested = |mutation: &&Mutation| match mode {
+                Mode::Merging => mutation.mode() == mode,
+                _ => mutation.must_not_exist(),
+            };
+            let keys: Vec<_> =
+                self.mutations.iter().filter(is_contested).map(|m| m.key.clone()).collect();
+            let empty = Lock { start_ts, owner, mode: mode.into(), ..Lock::default() };
+            caller.lock(&empty, &keys, &mut Reach::default(), |_, _| Ok(())).await?;
+        }
+        Ok(())
     }
 
     /// Gives the commit timestamp if the transaction turns out to be committed.
@@ -113,7 +154,7 @@ impl Committer {
         while let Some(first) = rest.first() {
             let mut sent = 0;
             let mut tried_one_phase = false;
-            let prewrite = |region: &KeyRange, wait_ms| {
+            let prewrite = |region: &KeyRange, slice: Slice| {
                 let mutations = first_prewrite(region.select(rest, |mutation| &mutation.key));
                 sent = mutations.len();
                 let one_phase = sent == self.mutations.len();
@@ -126,7 +167,7 @@ impl Committer {
                     mutations: mutations.to_vec(),
                     schemas: self.schemas.clone(),
                     one_phase,
-                    wait_ms,
+                    wait_ms: slice.wait_ms,
                 }
             };
             let outcome = caller.call(&first.key, prewrite).await;
@@ -149,61 +190,46 @@ impl Committer {
 
     /// Brings the other regions into line. Whatever this misses, the next to meet it resolves.
     async fn finish(&self, outcome: &Result<Timestamp>, progress: &Progress) {
-        let start_ts = self.start_ts;
+        let (start_ts, keys) = (self.start_ts, Vec::new());
+        let unlock = Unlock { start_ts, keys };
         match (outcome, progress.prewrote.load(Relaxed)) {
             (Ok(_), false) => {}
             (&Ok(commit_ts), true) => self.tell_regions(Commit { start_ts, commit_ts }).await,
             (Err(KvError::OutcomeUnknown(_)), _) | (Err(_), false) => {
-                self.tell_regions(Unlock { start_ts }).await;
+                self.tell_regions(unlock.clone()).await;
             }
             (Err(_), true) => self.tell_regions(Rollback { start_ts }).await,
+        }
+        if !self.strays.is_empty() {
+            self.client.tell_all(&self.strays, unlock).await;
         }
     }
 
     async fn tell_regions(&self, call: impl KvCall) {
-        self.client.tell_regions(&self.mutations, |mutation| &mutation.key, call).await;
+        let reach = match &self.staged {
+            Some(staged) => staged.reach.lock().clone(),
+            None => self.reach_of_mutations().await,
+        };
+        self.client.tell_all(&reach, call).await;
+    }
+
+    async fn reach_of_mutations(&self) -> Reach {
+        let groups = self.client.router().group(&self.mutations, |mutation| &mutation.key).await;
+        let mut reach = Reach::default();
+        for group in groups.unwrap_or_default() {
+            let last = &group[group.len() - 1].key;
+            reach.add(&KeyRange::new(group[0].key.clone(), key_after(last)));
+        }
+        reach
     }
 }
 
 /// As many of the first mutations as one prewrite takes.
-fn first_prewrite(mutations: &[Mutation]) -> &[Mutation] {
+pub(crate) fn first_prewrite(mutations: &[Mutation]) -> &[Mutation] {
     let mut bytes = 0;
     let filled = mutations.iter().position(|mutation| {
         bytes += mutation.key.len() + mutation.value.len() + MUTATION_FRAMING_BYTES;
         bytes >= PREWRITE_BYTES
     });
     filled.map_or(mutations, |last| &mutations[..=last])
-}
-
-impl KvClient {
-    /// Sends `call` once to each region that holds any of the sorted items, as far as it can.
-    pub(crate) async fn tell_regions<T: Sync>(
-        &self,
-        items: &[T],
-        key: fn(&T) -> &Bytes,
-        call: impl KvCall,
-    ) {
-        let Ok(groups) = self.router().group(items, key).await else { return };
-        let calls: Vec<_> =
-            groups.into_iter().map(|group| self.tell_in_turn(group, key, &call)).collect();
-        stream::iter(calls).buffer_unordered(PARALLEL_REGIONS).collect::<()>().await;
-    }
-
-    async fn tell_in_turn<T: Sync>(
-        &self,
-        mut rest: &[T],
-        key: fn(&T) -> &Bytes,
-        call: &impl KvCall,
-    ) {
-        while let Some(first) = rest.first() {
-            match self.router().ask(key(first), call.clone()).await {
-                Ok((route, _)) => {
-                    rest = &rest[route.region.range.select(rest, |item| key(item)).len()..]
-                }
-                Err(error) => {
-                    return tracing::debug!("locks are left for others to clear: {error}");
-                }
-            }
-        }
-    }
 }

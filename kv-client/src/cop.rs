@@ -227,9 +227,9 @@ impl Dispatch {
                 Err(TaskError::Rpc(error)) => Failure::Rpc(error),
             };
             let recovery = Box::pin(self.router().recover(&piece.route, node, failure, &mut retry));
-            if let Some(holder) = recovery.await? {
+            if let Some(holders) = recovery.await? {
                 retry = Retry::default();
-                Box::pin(Caller::reader(&self.snapshot.client).wait_for(holder)).await?;
+                Box::pin(Caller::reader(&self.snapshot.client).wait_for(holders)).await?;
             }
             pending.extend(self.cut(piece.ranges).await?.into_iter().rev());
         }
@@ -245,11 +245,12 @@ impl Dispatch {
         retry: &mut Retry,
     ) -> std::result::Result<(), TaskError> {
         let mut task = self.router().service(node).map_err(TaskError::Rpc)?.coprocess(Task {
-            target: self.router().target(&piece.route),
+            target: self.router().target(&piece.route.region),
             ts: self.snapshot.ts(),
             ranges: piece.ranges.clone(),
             reverse: self.request.reverse,
             plan: self.request.plan.clone(),
+            own: self.snapshot.own,
         });
         let mut first = true;
         while let Some(page) = task.next().await {

@@ -26,6 +26,8 @@ pub enum KvError {
     TooLarge { what: &'static str, limit: usize },
     #[error("the snapshot is older than the history that is kept")]
     SnapshotTooOld,
+    #[error("the time is in the future")]
+    SnapshotInFuture,
     #[error("the cluster is unavailable: {0}")]
     Unavailable(String),
     #[error("the transaction may or may not have committed: {0}")]

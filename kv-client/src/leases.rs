@@ -51,6 +51,7 @@ impl Leases {
             next_serial: state.next_serial,
             running: state.floors.keys().copied().collect(),
             oldest_read: state.floors.values().copied().fold(now, Ord::min),
+            taken_at: now,
         }
     }
 }

@@ -40,7 +40,13 @@ pub(crate) enum Failure {
 pub(crate) enum Answer<R> {
     /// The region, as it was when it answered, and its reply.
     Done(Arc<Route>, R),
-    Blocked(Holder),
+    Blocked(Vec<Holder>),
+}
+
+/// What is left of `range` after `region`, which holds its start.
+pub(crate) fn beyond(range: KeyRange, region: &KeyRange) -> Option<KeyRange> {
+    let goes_on = !region.end.is_empty() && range.ends_after(&region.end);
+    goes_on.then(|| KeyRange::new(region.end.clone(), range.end))
 }
 
 pub(crate) struct Router {
@@ -70,7 +76,7 @@ impl Router {
         }
     }
 
-    async fn look_up(&self, key: &Bytes) -> Result<()> {
+    pub async fn look_up(&self, key: &Bytes) -> Result<()> {
         let range = KeyRange::new(key.clone(), Bytes::new());
         let found = self.coordinator.call(ScanRegions { range, limit: REGIONS_PER_LOOKUP }).await?;
         self.addrs.write().extend(found.nodes.into_iter().map(|node| (node.id, node.addr.into())));
@@ -104,6 +110,20 @@ impl Router {
         Ok(groups)
     }
 
+    /// Cuts ranges where the cache says that regions begin.
+    pub async fn cut(&self, ranges: &[KeyRange]) -> Result<Vec<KeyRange>> {
+        let mut pieces = Vec::new();
+        for range in ranges {
+            let mut rest = Some(range.clone());
+            while let Some(range) = rest {
+                let region = &self.locate(&range.start).await?.region.range;
+                pieces.extend(range.intersect(region));
+                rest = beyond(range, region);
+            }
+        }
+        Ok(pieces)
+    }
+
     pub fn addr(&self, node: NodeId) -> Option<Arc<str>> {
         self.addrs.read().get(&node).cloned()
     }
@@ -113,9 +133,8 @@ impl Router {
         Ok(self.network.kv(&addr))
     }
 
-    pub fn target(&self, route: &Route) -> Target {
-        let cluster = self.coordinator.cluster();
-        Target { cluster, region: route.region.id, version: route.region.version }
+    pub fn target(&self, region: &Region) -> Target {
+        Target { cluster: self.coordinator.cluster(), region: region.id, version: region.version }
     }
 
     /// Sends what `make` builds for the region that holds `key`, again after each split or change
@@ -130,8 +149,8 @@ impl Router {
         loop {
             let route = self.locate(key).await?;
             let node = route.leader();
-            let failure = match self.try_once(&route, node, make(&route.region.range).into()).await
-            {
+            let call = make(&route.region.range).into();
+            let failure = match self.try_once(&route.region, node, call).await {
                 Ok(body) => {
                     let reply = body.and_then(C::reply).ok_or_else(|| unintelligible("a KV node"));
                     return Ok(Answer::Done(route, reply?));
@@ -142,8 +161,9 @@ impl Router {
                 failure,
                 Failure::Rpc(RpcError::NoAnswer(_)) | Failure::Refused(Reason::Interrupted(_))
             );
-            if let Some(holder) = Box::pin(self.recover(&route, node, failure, &mut retry)).await? {
-                return Ok(Answer::Blocked(holder));
+            if let Some(holders) = Box::pin(self.recover(&route, node, failure, &mut retry)).await?
+            {
+                return Ok(Answer::Blocked(holders));
             }
         }
     }
@@ -156,16 +176,17 @@ impl Router {
         }
     }
 
-    async fn try_once(
+    pub async fn try_once(
         &self,
-        route: &Route,
+        region: &Region,
         node: NodeId,
         body: request::Body,
     ) -> std::result::Result<Option<response::Body>, Failure> {
         let service = self.service(node).map_err(Failure::Rpc)?;
         // These rewrite files, which takes as long as it takes.
-        let slow = matches!(body, request::Body::Flush(_) | request::Body::Split(_));
-        let call = service.call(Request { call: 0, target: self.target(route), body: Some(body) });
+        use request::Body::{Flush, Split, Undo, Vacuum};
+        let slow = matches!(body, Flush(_) | Split(_) | Undo(_) | Vacuum(_));
+        let call = service.call(Request { call: 0, target: self.target(region), body: Some(body) });
         let response = timeout(if slow { CALL_TIMEOUT * 40 } else { CALL_TIMEOUT }, call).await;
         let response = response.unwrap_or_else(|_| Err(RpcError::NoAnswer(format!("node {node}"))));
         match response.map_err(Failure::Rpc)?.body {
@@ -182,7 +203,7 @@ impl Router {
         node: NodeId,
         failure: Failure,
         retry: &mut Retry,
-    ) -> Result<Option<Holder>> {
+    ) -> Result<Option<Vec<Holder>>> {
         let cause = match failure {
             Failure::Rpc(error) => {
                 route.move_on(node, None);
@@ -192,7 +213,7 @@ impl Router {
                      down ({error})"
                 ))
             }
-            Failure::Refused(Reason::Blocked(holder)) => return Ok(Some(holder)),
+            Failure::Refused(Reason::Blocked(blockers)) => return Ok(Some(blockers.holders)),
             Failure::Refused(reason) => {
                 match &reason {
                     Reason::NotLeader(hint) => route.move_on(node, hint.leader),

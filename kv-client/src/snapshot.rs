@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Get, Scan};
+use copra_proto::kv::{Get, Own, Scan};
 use copra_proto::metadata::{KeyRange, key_after};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -23,12 +23,18 @@ pub(crate) const PARALLEL_REGIONS: usize = 16;
 pub struct Snapshot {
     pub(crate) client: KvClient,
     now: Now,
+    /// The spilled writes that it shows on top.
+    pub(crate) own: Option<Own>,
     _lease: Arc<Lease>,
 }
 
 impl Snapshot {
     pub(crate) fn new(client: KvClient, now: Now, lease: Lease) -> Self {
-        Self { client, now, _lease: Arc::new(lease) }
+        Self { client, now, own: None, _lease: Arc::new(lease) }
+    }
+
+    pub(crate) fn with_own(&self, own: Option<Own>) -> Self {
+        Self { own, ..self.clone() }
     }
 
     pub fn ts(&self) -> Timestamp {
@@ -41,7 +47,7 @@ impl Snapshot {
 
     /// The values of `keys`, in their order. They need not be sorted or distinct.
     pub async fn get(&self, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>> {
-        self.client.get_at(self.ts(), keys).await
+        self.client.get_at(self.ts(), self.own, keys).await
     }
 
     /// The first `limit` keys of `range`, with their values.
@@ -54,6 +60,7 @@ impl Snapshot {
                 ts: self.ts(),
                 range: range.intersect(region).expect("the region holds the range's start"),
                 limit: wanted as u32,
+                own: self.own,
             };
             let (route, reply) = caller.call(&range.start, scan).await?;
             let next = match reply.pairs.last() {
@@ -76,13 +83,19 @@ impl Snapshot {
 }
 
 impl KvClient {
-    pub(crate) async fn get_at(&self, ts: Timestamp, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>> {
+    pub(crate) async fn get_at(
+        &self,
+        ts: Timestamp,
+        own: Option<Own>,
+        keys: &[Bytes],
+    ) -> Result<Vec<Option<Bytes>>> {
         if keys.len() <= 1 {
-            return self.get_in_turn(ts, keys).await;
+            return self.get_in_turn(ts, own, keys).await;
         }
         let sorted = sorted_distinct(keys.to_vec());
         let groups = self.router().group(&sorted, |key| key).await?;
-        let reads: Vec<_> = groups.into_iter().map(|group| self.get_in_turn(ts, group)).collect();
+        let reads: Vec<_> =
+            groups.into_iter().map(|group| self.get_in_turn(ts, own, group)).collect();
         let values = stream::iter(reads).buffered(PARALLEL_REGIONS).try_concat().await?;
         if sorted == keys {
             return Ok(values);
@@ -90,11 +103,17 @@ impl KvClient {
         Ok(keys.iter().map(|key| values[sorted.partition_point(|k| k < key)].clone()).collect())
     }
 
-    async fn get_in_turn(&self, ts: Timestamp, sorted: &[Bytes]) -> Result<Vec<Option<Bytes>>> {
+    async fn get_in_turn(
+        &self,
+        ts: Timestamp,
+        own: Option<Own>,
+        sorted: &[Bytes],
+    ) -> Result<Vec<Option<Bytes>>> {
         let mut caller = Caller::reader(self);
         let mut values = Vec::with_capacity(sorted.len());
         while let rest @ [first, ..] = &sorted[values.len()..] {
-            let get = |region: &KeyRange, _| Get { ts, keys: first_call(rest, region) };
+            let get =
+                |region: &KeyRange, _| Get { ts, keys: first_call(rest, region).to_vec(), own };
             values.extend(caller.call(first, get).await?.1.values.into_iter().map(|v| v.value));
         }
         Ok(values)
@@ -102,8 +121,8 @@ impl KvClient {
 }
 
 /// As many of the first sorted keys as one call to `region` takes.
-pub(crate) fn first_call(sorted: &[Bytes], region: &KeyRange) -> Vec<Bytes> {
-    region.select(&sorted[..sorted.len().min(KEYS_PER_CALL)], |key| key).to_vec()
+pub(crate) fn first_call<'a>(sorted: &'a [Bytes], region: &KeyRange) -> &'a [Bytes] {
+    region.select(&sorted[..sorted.len().min(KEYS_PER_CALL)], |key| key)
 }
 
 pub(crate) fn sorted_distinct(mut keys: Vec<Bytes>) -> Vec<Bytes> {

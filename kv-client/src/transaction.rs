@@ -1,4 +1,5 @@
-//! A pessimistic transaction: it locks as it goes, buffers its writes, and sends them at commit.
+//! A pessimistic transaction: it locks as it goes, buffers its writes, and sends them at commit or
+//! when they outgrow the buffer.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -6,40 +7,36 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Locked, SchemaVersion, Unlock};
+use copra_proto::kv::{Rollback, SchemaVersion, Unlock};
+use copra_proto::metadata::Owner;
 
-use crate::buffer::{Buffer, check_key};
+use crate::buffer::Buffer;
 use crate::commit::Committer;
 use crate::leases::Lease;
-use crate::snapshot::sorted_distinct;
-use crate::waiting::Caller;
-use crate::{KvClient, LockWait, Result, Savepoint, Snapshot, Writes};
+use crate::reach::Reach;
+use crate::spill::Staged;
+use crate::{DEFAULT_SPILL_BYTES, KvClient, LockWait, Result, Savepoint, Snapshot, Writes};
 
 /// MySQL's default for `innodb_lock_wait_timeout`.
 const DEFAULT_COMMIT_WAIT: LockWait = LockWait::For(Duration::from_secs(50));
 
-/// The newest state of a locked key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LockedRow {
-    /// `None` if the key does not exist.
-    pub value: Option<Bytes>,
-    /// When the value, or the deletion, was committed. Zero for the transaction's own write.
-    pub commit_ts: Timestamp,
-}
-
 /// Dropping a transaction rolls it back. Any of its futures may be dropped safely.
 pub struct Transaction {
-    client: KvClient,
+    pub(crate) client: KvClient,
     /// `None` once a commit has taken it over.
     lease: Option<Lease>,
     /// Its identity, fetched when first needed. No two transactions share one.
-    start_ts: Option<Timestamp>,
+    pub(crate) start_ts: Option<Timestamp>,
     snapshot: Option<Snapshot>,
-    buffer: Buffer,
-    /// Keys of lock calls that did not finish, and that may be locked all the same.
-    strays: Vec<Bytes>,
+    pub(crate) buffer: Buffer,
+    pub(crate) spill_bytes: usize,
+    pub(crate) staged: Option<Staged>,
+    /// Where it may hold row locks.
+    pub(crate) locked: Reach,
+    /// It may hold row locks in a region to which the commit has nothing to send.
+    pub(crate) has_stray_locks: bool,
     schemas: BTreeMap<u32, u64>,
-    commit_wait: LockWait,
+    pub(crate) commit_wait: LockWait,
 }
 
 impl Transaction {
@@ -50,7 +47,10 @@ impl Transaction {
             start_ts: None,
             snapshot: None,
             buffer: Buffer::default(),
-            strays: Vec::new(),
+            spill_bytes: DEFAULT_SPILL_BYTES,
+            staged: None,
+            locked: Reach::default(),
+            has_stray_locks: false,
             schemas: BTreeMap::new(),
             commit_wait: DEFAULT_COMMIT_WAIT,
         }
@@ -76,38 +76,9 @@ impl Transaction {
         self.snapshot = snapshot;
     }
 
-    /// How long the commit waits for others' locks on the keys that it did not lock itself.
+    /// How long a commit or spill waits for others' locks on the keys that it did not lock itself.
     pub fn set_commit_wait(&mut self, wait: LockWait) {
         self.commit_wait = wait;
-    }
-
-    /// Locks `keys`, existing or not, until the transaction ends, and gives their newest state
-    /// with its own writes on top, in the order of `keys`. They need not be sorted or distinct.
-    ///
-    /// Locks are taken in key order, so two calls cannot deadlock with each other.
-    pub async fn lock(&mut self, keys: &[Bytes], wait: LockWait) -> Result<Vec<LockedRow>> {
-        keys.iter().try_for_each(|key| check_key(key))?;
-        let unguarded = keys.iter().filter(|key| self.buffer.guarded(key).is_none());
-        let wanted = sorted_distinct(unguarded.cloned().collect());
-        if !wanted.is_empty() {
-            self.acquire(wanted, wait).await?;
-        }
-        Ok(keys.iter().map(|key| self.buffer.guarded(key).expect("it was just locked")).collect())
-    }
-
-    async fn acquire(&mut self, wanted: Vec<Bytes>, wait: LockWait) -> Result<()> {
-        let start_ts = self.start_ts().await?;
-        let owner = self.lease.as_ref().expect("only a commit takes the lease").owner();
-        let earlier_strays = self.strays.len();
-        self.strays.extend(wanted);
-        let record = |keys: &[Bytes], Locked { values, as_of }| {
-            let mut rows = keys.iter().zip(values);
-            rows.try_for_each(|(key, value)| self.buffer.record_lock(key.clone(), as_of, value))
-        };
-        let mut caller = Caller::writer(&self.client, start_ts, wait);
-        caller.lock((start_ts, owner), &self.strays[earlier_strays..], record).await?;
-        self.strays.truncate(earlier_strays);
-        Ok(())
     }
 
     /// Writes a key that is locked, or that the lock on another key protects (an index entry).
@@ -121,26 +92,43 @@ impl Transaction {
     }
 
     /// Writes a key that must not exist, without locking or reading it. `AlreadyExists` comes from
-    /// here if the transaction has locked or written the key, and otherwise from the commit.
+    /// here if the key's lock or write is buffered, and otherwise from the next spill or the commit.
     pub fn insert(&mut self, key: Bytes, value: Bytes) -> Result<()> {
         self.buffer.write(key, Some(value), true)
     }
 
+    /// Folds `operand` onto whatever row the key has at commit, without locking or reading it.
+    pub fn merge(&mut self, key: Bytes, operand: Bytes) -> Result<()> {
+        self.buffer.merge(key, operand)
+    }
+
     pub fn has_writes(&self) -> bool {
-        self.buffer.has_writes()
+        self.buffer.has_writes() || self.staged.as_ref().is_some_and(|staged| staged.has_writes)
     }
 
     pub fn writes(&self) -> Writes {
-        self.buffer.writes()
+        let staged = self.staged.as_ref().zip(self.start_ts);
+        let spilled = staged.map(|(staged, start_ts)| staged.own(start_ts));
+        Writes { buffered: self.buffer.entries.clone(), spilled }
     }
 
+    /// It costs memory, and a step of the next spill, until it is released.
     pub fn savepoint(&mut self) -> Savepoint {
         self.buffer.savepoint()
     }
 
-    /// Undoes the writes since `savepoint`, which stays valid. Locks are kept.
+    /// Says that nothing will be rolled back to `savepoint`. The other savepoints stay.
+    pub fn release(&mut self, savepoint: Savepoint) {
+        self.buffer.release(savepoint);
+    }
+
+    /// Undoes the writes since `savepoint`, which stays valid, and releases the later savepoints.
+    /// Locks are kept, unless the transaction has spilled since: then those taken since may go.
     pub fn rollback_to(&mut self, savepoint: Savepoint) {
-        self.buffer.rollback_to(savepoint);
+        if let Some(step) = self.buffer.rollback_to(savepoint) {
+            self.has_stray_locks = true;
+            self.staged.iter_mut().for_each(|staged| staged.roll_back_to(step));
+        }
     }
 
     /// Makes the commit fail with `SchemaChanged` if the table is fenced above `version` by then.
@@ -158,15 +146,24 @@ impl Transaction {
             self.rollback().await;
             return Ok(None);
         }
+        let prepared = match self.has_spilled() {
+            true => Box::pin(self.spill()).await,
+            false => self.upgrade_written_locks().await,
+        };
+        if let Err(error) = prepared {
+            self.rollback().await;
+            return Err(error);
+        }
         let start_ts = self.start_ts().await?;
-        let schemas =
-            self.schemas.iter().map(|(&table, &version)| SchemaVersion { table, version });
+        let locked = mem::take(&mut self.locked);
         let committer = Committer {
             client: self.client.clone(),
             lease: self.lease.take().expect("a transaction commits once"),
             start_ts,
             mutations: mem::take(&mut self.buffer).into_mutations(),
-            schemas: schemas.collect(),
+            staged: self.staged.take(),
+            strays: if self.has_stray_locks { locked } else { Reach::default() },
+            schemas: self.schema_versions(),
             wait: self.commit_wait,
         };
         committer.run().await.map(Some)
@@ -174,35 +171,44 @@ impl Transaction {
 
     /// Like dropping, but returns only once the locks are released.
     pub async fn rollback(mut self) {
-        if let Some(release) = self.release() {
-            release.await;
+        if let Some(clean_up) = self.clean_up() {
+            Box::pin(clean_up).await;
         }
     }
 
-    async fn start_ts(&mut self) -> Result<Timestamp> {
+    pub(crate) fn owner(&self) -> Owner {
+        self.lease.as_ref().expect("only a commit takes the lease").owner()
+    }
+
+    pub(crate) async fn start_ts(&mut self) -> Result<Timestamp> {
         match self.start_ts {
             Some(start_ts) => Ok(start_ts),
             None => Ok(*self.start_ts.insert(self.client.timestamp().await?.ts)),
         }
     }
 
-    /// The work of releasing the locks that no commit has taken over, if there are any.
-    fn release(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        let mut keys = mem::take(&mut self.strays);
-        keys.extend(mem::take(&mut self.buffer).into_locked_keys());
-        let start_ts = self.start_ts.filter(|_| !keys.is_empty())?;
+    pub(crate) fn schema_versions(&self) -> Vec<SchemaVersion> {
+        self.schemas.iter().map(|(&table, &version)| SchemaVersion { table, version }).collect()
+    }
+
+    /// The work of removing what no commit has taken over, if there is anything.
+    fn clean_up(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let (locked, staged) = (mem::take(&mut self.locked), self.staged.take());
+        let start_ts = self.start_ts.filter(|_| !locked.is_empty() || staged.is_some())?;
         let client = self.client.clone();
         Some(async move {
-            let keys = sorted_distinct(keys);
-            client.tell_regions(&keys, |key| key, Unlock { start_ts }).await;
+            client.tell_all(&locked, Unlock { start_ts, keys: Vec::new() }).await;
+            if let Some(staged) = staged {
+                client.tell_all(&staged.reach.into_inner(), Rollback { start_ts }).await;
+            }
         })
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        if let Some(release) = self.release() {
-            self.client.env().spawn(release);
+        if let Some(clean_up) = self.clean_up() {
+            self.client.env().spawn(clean_up);
         }
     }
 }

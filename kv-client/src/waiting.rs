@@ -1,7 +1,7 @@
 //! What to do about another transaction's lock.
 //!
-//! A KV node queues a blocked call for a slice of time and then names the holder. Between slices
-//! the caller finishes the holder's work if its primary key has been decided, rolls it back if its
+//! A KV node queues a blocked call for a slice of time and then names the holders. Between slices
+//! the caller finishes a holder's work if its primary key has been decided, rolls it back if its
 //! client is dead, and reports the wait so that the coordinator can find deadlocks.
 
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use bytes::Bytes;
 use copra_proto::coordinator::ReportWait;
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{CheckStatus, Commit, Lock, Locked, Rollback, Status, Unlock};
-use copra_proto::metadata::{Holder, KeyRange, Owner};
+use copra_proto::metadata::{Holder, KeyRange};
 use tokio::time::Instant;
 
+use crate::reach::Reach;
 use crate::router::{Answer, KvCall};
 use crate::routes::Route;
 use crate::snapshot::first_call;
@@ -30,6 +31,14 @@ pub enum LockWait {
     NoWait,
     /// Fail with `LockWaitTimeout` once one key has been waited for this long.
     For(Duration),
+}
+
+/// How one call may queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Slice {
+    pub wait_ms: u32,
+    /// Another will follow if this one runs out.
+    pub goes_on: bool,
 }
 
 /// One operation's calls, waiting out the locks that they meet.
@@ -56,83 +65,92 @@ impl<'a> Caller<'a> {
         caller
     }
 
-    /// Sends what `make` builds, from a region's range and the milliseconds that it may queue, to
+    /// Sends what `make` builds, from a region's range and how it may queue, to
     /// the region that holds `key`.
     pub async fn call<C: KvCall>(
         &mut self,
         key: &Bytes,
-        mut make: impl FnMut(&KeyRange, u32) -> C,
+        mut make: impl FnMut(&KeyRange, Slice) -> C,
     ) -> Result<(Arc<Route>, C::Reply)> {
         loop {
-            let wait_ms = self.slice().as_millis() as u32;
-            let make = |range: &KeyRange| make(range, wait_ms);
+            let slice = self.slice();
+            let make = |range: &KeyRange| make(range, slice);
             match self.client.router().send(key, &mut self.uncertain, make).await? {
                 Answer::Done(route, reply) => {
                     self.blocked = None;
                     return Ok((route, reply));
                 }
-                Answer::Blocked(holder) => Box::pin(self.wait_for(holder)).await?,
+                Answer::Blocked(holders) => {
+                    Box::pin(self.wait_for(holders)).await?;
+                }
             }
         }
     }
 
-    /// Locks sorted keys in order, handing over each call's keys and reply as they are granted.
+    /// Locks sorted keys in order by calls like `empty`, handing over each call's keys and reply.
     pub async fn lock(
         &mut self,
-        (start_ts, owner): (Timestamp, Owner),
+        empty: &Lock,
         mut keys: &[Bytes],
+        reach: &mut Reach,
         mut granted: impl FnMut(&[Bytes], Locked) -> Result<()>,
     ) -> Result<()> {
         while let Some(first) = keys.first() {
-            let lock = |region: &KeyRange, wait_ms| Lock {
-                start_ts,
-                owner,
-                keys: first_call(keys, region),
-                wait_ms,
+            let lock = |region: &KeyRange, Slice { wait_ms, goes_on }| {
+                reach.add(region);
+                let keys = first_call(keys, region).to_vec();
+                Lock { keys, wait_ms, keep_place: goes_on, ..*empty }
             };
-            let (_, locked) = self.call(first, lock).await?;
-            let (taken, rest) = keys.split_at(locked.values.len());
-            granted(taken, locked)?;
+            let (route, locked) = self.call(first, lock).await?;
+            let (sent, rest) = keys.split_at(first_call(keys, &route.region.range).len());
+            granted(sent, locked)?;
             keys = rest;
         }
         Ok(())
     }
 
-    fn slice(&self) -> Duration {
+    /// How much longer it may wait for the key that it is blocked on.
+    fn patience(&self) -> Duration {
         match (self.writer, &self.blocked) {
+            (None, _) => Duration::MAX,
             (Some((_, LockWait::NoWait)), _) => Duration::ZERO,
-            (_, None) => FIRST_SLICE,
-            (_, Some(_)) => LATER_SLICE,
+            (Some((_, LockWait::For(limit))), None) => limit,
+            (Some((_, LockWait::For(limit))), Some((_, since))) => {
+                limit.saturating_sub(since.elapsed() + FIRST_SLICE)
+            }
         }
     }
 
+    fn slice(&self) -> Slice {
+        let longest = if self.blocked.is_none() { FIRST_SLICE } else { LATER_SLICE };
+        let patience = self.patience();
+        let wait_ms = longest.min(patience).as_micros().div_ceil(1000) as u32;
+        Slice { wait_ms, goes_on: patience > longest }
+    }
+
     /// Returns when the call is worth another try.
-    pub async fn wait_for(&mut self, holder: Holder) -> Result<()> {
-        let since = match &self.blocked {
-            Some((key, since)) if *key == holder.key => *since,
-            _ => self.blocked.insert((holder.key.clone(), Instant::now())).1,
-        };
-        if let Some(primary) = &holder.primary
-            && self.client.settle(&holder, primary, false).await?
-        {
+    pub async fn wait_for(&mut self, holders: Vec<Holder>) -> Result<()> {
+        let key = holders.first().map(|holder| holder.key.clone()).unwrap_or_default();
+        if self.blocked.as_ref().is_none_or(|(known, _)| *known != key) {
+            self.blocked = Some((key, Instant::now()));
+        }
+        if self.client.settle_decided(&holders).await? {
             return Ok(());
         }
         let waiter = self.writer.filter(|(_, wait)| *wait != LockWait::NoWait).map(|(ts, _)| ts);
         self.reported |= waiter.is_some();
-        let report = ReportWait { waiter, holder: Some(holder.clone()) };
+        let report = ReportWait { waiter, holders };
         let verdict = self.client.router().coordinator.call(report).await?;
         if verdict.deadlock {
             return Err(KvError::Deadlock);
         }
-        if !verdict.holder_alive {
-            return self.client.clear_dead(&holder).await;
+        for holder in &verdict.dead {
+            self.client.clear_dead(holder).await?;
         }
-        match self.writer {
-            Some((_, LockWait::NoWait)) => Err(KvError::LockNotAvailable),
-            Some((_, LockWait::For(limit))) if since.elapsed() + FIRST_SLICE >= limit => {
-                Err(KvError::LockWaitTimeout)
-            }
-            _ => Ok(()),
+        match (verdict.dead.is_empty() && self.patience().is_zero(), waiter) {
+            (false, _) => Ok(()),
+            (true, Some(_)) => Err(KvError::LockWaitTimeout),
+            (true, None) => Err(KvError::LockNotAvailable),
         }
     }
 }
@@ -143,7 +161,7 @@ impl Drop for Caller<'_> {
         if let (true, Some((waiter, _))) = (self.reported, self.writer) {
             let client = self.client.clone();
             self.client.env().spawn(async move {
-                let withdrawal = ReportWait { waiter: Some(waiter), holder: None };
+                let withdrawal = ReportWait { waiter: Some(waiter), holders: Vec::new() };
                 // If this is lost the edge expires by itself.
                 let _ = client.router().coordinator.call(withdrawal).await;
             });
@@ -157,9 +175,21 @@ impl KvClient {
         match &holder.primary {
             Some(primary) => self.settle(holder, primary, true).await.map(drop),
             None => {
-                self.router().ask(&holder.key, Unlock { start_ts: holder.start_ts }).await.map(drop)
+                let unlock = Unlock { start_ts: holder.start_ts, keys: Vec::new() };
+                self.router().ask(&holder.key, unlock).await.map(drop)
             }
         }
+    }
+
+    /// Finishes the work of the holders whose fate is decided, and tells whether there were any.
+    pub(crate) async fn settle_decided(&self, holders: &[Holder]) -> Result<bool> {
+        let mut settled = false;
+        for holder in holders {
+            if let Some(primary) = &holder.primary {
+                settled |= self.settle(holder, primary, false).await?;
+            }
+        }
+        Ok(settled)
     }
 
     /// Makes the holder's region agree with its primary key. False if that is still undecided.

@@ -26,6 +26,8 @@ calls! {
     ScanRegions => Regions,
     ClientHeartbeat => ClientOrders,
     ReportWait => WaitVerdict,
+    KeepHistory => History,
+    AdvanceSafePoint => SafePoint,
     Listen => Questions,
     Ask => Answers,
 }

@@ -32,6 +32,32 @@ calls! {
     Split => NewRegions,
     Flush => Empty,
     Describe => Description,
+    Stage => Empty,
+    Undo => Empty,
+    Seal => Empty,
+    Ingest => Ingested,
+    DropRange => Empty,
+    Vacuum => Empty,
+    ListRuns => Runs,
+    TransferLeader => Empty,
+}
+
+impl Mode {
+    /// Whether two transactions cannot hold one key in these modes.
+    pub fn conflicts_with(self, other: Self) -> bool {
+        self == Self::Exclusive || self != other
+    }
+}
+
+impl Mutation {
+    /// The lock that it amounts to.
+    pub fn mode(&self) -> Mode {
+        match self.op() {
+            Op::Share => Mode::Shared,
+            Op::Merge if self.unchanged_since.is_none() => Mode::Merging,
+            Op::Put | Op::Delete | Op::LockOnly | Op::Merge => Mode::Exclusive,
+        }
+    }
 }
 
 impl From<Reason> for Refusal {

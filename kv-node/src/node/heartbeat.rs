@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use copra_kv_client::KvError;
 use copra_proto::coordinator::{NodeHeartbeat, NodeOrders};
-use copra_proto::ids::{NodeId, RegionId};
+use copra_proto::ids::{NodeId, RegionId, Timestamp};
 use copra_replication::Host;
 use futures::future::join_all;
 use parking_lot::RwLock;
@@ -37,12 +37,19 @@ impl Heartbeat {
     pub async fn run(mut self) {
         let context = self.replicas.context.clone();
         let mut last_full = Instant::now();
+        let mut answered = Timestamp::ZERO;
         loop {
             if last_full.elapsed() >= FULL_REPORT_INTERVAL {
                 self.reported.clear();
                 last_full = Instant::now();
             }
             match self.report().await {
+                Ok(orders) if orders.report_all_after > answered => {
+                    answered = orders.report_all_after;
+                    self.obey(orders).await;
+                    self.reported.clear();
+                    continue;
+                }
                 Ok(orders) => self.obey(orders).await,
                 Err(error) => tracing::warn!("a heartbeat failed: {error}"),
             }
@@ -73,7 +80,7 @@ impl Heartbeat {
         Ok(orders)
     }
 
-    async fn obey(&self, NodeOrders { nodes, first_region, safe_point }: NodeOrders) {
+    async fn obey(&self, NodeOrders { nodes, first_region, safe_point, .. }: NodeOrders) {
         let context = &self.replicas.context;
         self.addresses.write().extend(nodes.into_iter().map(|node| (node.id, node.addr)));
         context.raise_safe_point(safe_point);

@@ -80,6 +80,16 @@ impl Service {
             Call::CheckStatus(check) => replica.check_status(check).await.map(Reply::CheckStatus),
             Call::Fence(fence) => replica.fence(fence.schema).await.map(Reply::Fence),
             Call::Describe(_) => replica.describe().await.map(Reply::Describe),
+            Call::Stage(_)
+            | Call::Undo(_)
+            | Call::Seal(_)
+            | Call::Ingest(_)
+            | Call::DropRange(_)
+            | Call::Vacuum(_)
+            | Call::ListRuns(_)
+            | Call::TransferLeader(_) => {
+                Err(Reason::Failed("this node does not serve the call".into()))
+            }
             Call::Split(split) => self
                 .to_the_end(async move { replica.split(split.keys).await })
                 .await

@@ -105,9 +105,9 @@ async fn sweep_row_locks(replicas: Arc<Replicas>) {
 async fn drop_orphans(replicas: &Replicas, replica: &Replica) {
     for holder in replica.row_lock_holders() {
         let start_ts = holder.start_ts;
-        let question = ReportWait { waiter: None, holder: Some(holder) };
+        let question = ReportWait { waiter: None, holders: vec![holder] };
         let Ok(verdict) = replicas.context.coordinator.call(question).await else { return };
-        if !verdict.holder_alive && replica.unlock(start_ts).is_err() {
+        if !verdict.dead.is_empty() && replica.unlock(start_ts).is_err() {
             return;
         }
     }

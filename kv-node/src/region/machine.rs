@@ -133,7 +133,7 @@ impl Replica {
             let kind = match mutation.op() {
                 Op::Put => Kind::Put,
                 Op::Delete => Kind::Delete,
-                Op::LockOnly => Kind::Lock,
+                Op::LockOnly | Op::Share | Op::Merge => Kind::Lock,
             };
             Write { key: &mutation.key, kind, value: &mutation.value }
         });

@@ -21,13 +21,13 @@ pub(super) const READER_PATIENCE: Duration = Duration::from_millis(50);
 const INLINE_KEYS: usize = 128;
 
 impl Replica {
-    pub async fn get(&self, Get { ts, keys }: Get) -> Result<Values, Reason> {
+    pub async fn get(&self, Get { ts, keys, .. }: Get) -> Result<Values, Reason> {
         self.check_keys(keys.iter())?;
         let view = self.view_at(ts, Wanted::Keys(&keys)).await?;
         Ok(Values { values: self.values(view, keys, ts).await? })
     }
 
-    pub async fn scan(&self, Scan { ts, range, limit }: Scan) -> Result<Pairs, Reason> {
+    pub async fn scan(&self, Scan { ts, range, limit, .. }: Scan) -> Result<Pairs, Reason> {
         let view = self.view_of_ranges(ts, slice::from_ref(&range)).await?;
         let limit = limit as usize;
         let pairs = self.sized_for(limit, move || view.scan(&range, ts, limit)).await?;
@@ -43,7 +43,7 @@ impl Replica {
     /// Repeating a lock that was granted reads the keys again.
     pub async fn lock(
         &self,
-        Lock { start_ts, owner, keys, wait_ms }: Lock,
+        Lock { start_ts, owner, keys, wait_ms, .. }: Lock,
     ) -> Result<Locked, Reason> {
         self.check_keys(keys.iter())?;
         let patience = Duration::from_millis(wait_ms.into());
@@ -65,7 +65,11 @@ impl Replica {
                 })
             })
             .await?;
-        Ok(Locked { values: self.values(view, keys, Timestamp::MAX).await?, as_of })
+        Ok(Locked {
+            values: self.values(view, keys, Timestamp::MAX).await?,
+            as_of,
+            ..Locked::default()
+        })
     }
 
     pub fn unlock(&self, start_ts: Timestamp) -> Result<Empty, Reason> {
@@ -91,7 +95,13 @@ impl Replica {
 
     pub async fn describe(&self) -> Result<Description, Reason> {
         let RegionReport { region, size_bytes, rows, .. } = self.report().await?;
-        Ok(Description { region, leader: self.context.node, size_bytes, rows })
+        Ok(Description {
+            region,
+            leader: self.context.node,
+            size_bytes,
+            rows,
+            applied: self.applied(),
+        })
     }
 
     async fn view_of_ranges(&self, ts: Timestamp, ranges: &[KeyRange]) -> Result<View, Reason> {

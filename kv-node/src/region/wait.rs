@@ -68,9 +68,10 @@ impl Replica {
             };
             let since = *waiting_since.get_or_insert_with(Instant::now);
             let (deadline, refusal) = match obstacle {
-                Obstacle::Held(holder) => {
-                    (since + patience.min(LONGEST_WAIT), Reason::Blocked(holder))
-                }
+                Obstacle::Held(holder) => (
+                    since + patience.min(LONGEST_WAIT),
+                    Reason::Blocked(copra_proto::kv::Blockers { holders: vec![holder] }),
+                ),
                 Obstacle::Passing => (since + LONGEST_WAIT, Reason::Busy("a write is slow".into())),
             };
             let now = Instant::now();

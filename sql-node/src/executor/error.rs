@@ -28,6 +28,7 @@ pub fn sql_error(error: KvError) -> SqlError {
         KvError::TooLarge { what: "row", .. } => ErrorCode::TooBigRowSize,
         KvError::TooLarge { .. } => ErrorCode::TransactionTooLarge,
         KvError::SnapshotTooOld => ErrorCode::SnapshotTooOld,
+        KvError::SnapshotInFuture => ErrorCode::WrongArguments,
         KvError::Unavailable(_) => ErrorCode::Unavailable,
         KvError::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
         KvError::Failed(_) => ErrorCode::Unknown,

@@ -32,7 +32,8 @@ async fn a_reader_finishes_a_commit_that_reached_its_primary() {
 #[tokio::test(start_paused = true)]
 async fn a_reader_undoes_a_dead_clients_prewrite_for_good() {
     let (mut world, start_ts) = half_done().await;
-    let earlier = world.send("z", Get { ts: start_ts, keys: vec![key("z")] }).await.unwrap();
+    let earlier =
+        world.send("z", Get { ts: start_ts, keys: vec![key("z")], own: None }).await.unwrap();
     assert_eq!(earlier.values[0].value.as_ref().unwrap(), "old", "it can only commit later");
     assert_eq!(world.contents().await, "a=old z=old");
 
@@ -72,7 +73,7 @@ async fn a_dead_clients_row_lock_is_dropped() {
     let Prewrite { start_ts, owner, .. } = prewrite(world.now().await, "a", &[]);
     for name in ["met", "never met"] {
         world
-            .send(name, Lock { start_ts, owner, keys: vec![key(name)], wait_ms: 0 })
+            .send(name, Lock { start_ts, owner, keys: vec![key(name)], ..Lock::default() })
             .await
             .unwrap();
         match name {
@@ -92,7 +93,7 @@ async fn locks_that_nobody_meets_are_resolved_before_history_goes() {
     assert!(world.node.replicas.context.safe_point() > start_ts);
     world.client.flush(KeyRange::all(), true).await.unwrap();
     assert_eq!(world.contents().await, "a=newer z=new");
-    let too_old = world.send("a", Get { ts: start_ts, keys: vec![key("a")] }).await;
+    let too_old = world.send("a", Get { ts: start_ts, keys: vec![key("a")], own: None }).await;
     assert!(matches!(too_old, Err(Reason::TooOld(_))), "{too_old:?}");
 }
 
