@@ -6,6 +6,7 @@ mod job;
 mod large;
 mod latency;
 mod loans;
+mod mysqld;
 mod report;
 mod server;
 mod session;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use report::Column;
+use report::{Column, Figure};
 use server::Server;
 
 #[derive(Parser)]
@@ -99,6 +100,7 @@ impl Suite {
         match system {
             System::Duckdb => self == Self::Tpch,
             System::Mysql => !matches!(self, Self::Space | Self::Large),
+            System::Group => matches!(self, Self::Job | Self::Sysbench),
             System::Serve | System::Cluster => true,
         }
     }
@@ -107,6 +109,8 @@ impl Suite {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum System {
     Mysql,
+    /// Three MySQL servers under Group Replication
+    Group,
     /// For TPC-H only
     Duckdb,
     /// `copra serve`
@@ -119,6 +123,7 @@ impl System {
     fn name(self) -> &'static str {
         match self {
             Self::Mysql => "MySQL",
+            Self::Group => "Group Replication",
             Self::Duckdb => "DuckDB",
             Self::Serve => "serve",
             Self::Cluster => "cluster",
@@ -126,7 +131,7 @@ impl System {
     }
 
     fn is_peer(self) -> bool {
-        matches!(self, Self::Mysql | Self::Duckdb)
+        matches!(self, Self::Mysql | Self::Group | Self::Duckdb)
     }
 }
 
@@ -153,10 +158,15 @@ fn run(suite: Suite, column: &mut Column, options: &Options) -> Result<()> {
     std::fs::create_dir_all(&options.data_dir)?;
     let server = match column.system {
         System::Duckdb => return tpch::run_on_duckdb(column, options),
-        System::Mysql => Server::mysql(options)?,
+        System::Mysql => Server::mysql(1, options)?,
+        System::Group => Server::mysql(3, options)?,
         System::Serve => Server::copra(&["serve"], options)?,
         System::Cluster => Server::copra(&["playground", "--kv-nodes", "3"], options)?,
     };
+    if let (Some(startup), Some(usage)) = (server.startup, server.usage()) {
+        column.record("Start", Ok(Figure::Seconds(startup.as_secs_f64()).into()));
+        column.record("Memory after the start", Ok(Figure::Bytes(usage.peak_memory_bytes).into()));
+    }
     let outcome = match suite {
         Suite::Job => job::run(&server, column, options),
         Suite::Tpch => tpch::run(&server, column, options),

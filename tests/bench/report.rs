@@ -32,6 +32,7 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Seconds(seconds) if seconds < 0.001 => write!(f, "{:.0} µs", seconds * 1e6),
             Self::Seconds(seconds) if seconds < 0.01 => write!(f, "{:.2} ms", seconds * 1e3),
             Self::Seconds(seconds) if seconds < 1.0 => write!(f, "{:.1} ms", seconds * 1e3),
             Self::Seconds(seconds) => write!(f, "{seconds:.2} s"),
@@ -107,7 +108,12 @@ impl Column {
 pub fn print(columns: &[Column]) -> bool {
     let (peers, ours): (Vec<_>, Vec<_>) =
         columns.iter().partition(|column| column.system.is_peer());
-    let pairs: Vec<_> = ours.iter().flat_map(|a| peers.iter().map(move |b| (*a, *b))).collect();
+    let mut pairs: Vec<_> = ours.iter().flat_map(|a| peers.iter().map(move |b| (*a, *b))).collect();
+    // Where both ran, each is set against the MySQL that keeps as many copies.
+    if peers.iter().any(|peer| peer.system == System::Group) {
+        let unlike = [(System::Serve, System::Group), (System::Cluster, System::Mysql)];
+        pairs.retain(|(ours, peer)| !unlike.contains(&(ours.system, peer.system)));
+    }
     let mut header = vec!["Work".to_owned()];
     header.extend(columns.iter().map(|column| column.system.name().to_owned()));
     header.extend(pairs.iter().map(|(a, b)| format!("{} vs {}", a.system.name(), b.system.name())));

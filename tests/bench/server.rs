@@ -2,42 +2,31 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use mysql::prelude::Queryable;
+use anyhow::{Context, Result, bail};
 use mysql::{Conn, OptsBuilder};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
-use tokio::net::TcpSocket;
 
-use crate::Options;
+use crate::{Options, mysqld};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const ANY_PORT: &str = "127.0.0.1:0";
-/// Commits are durable by default. The buffer pool holds all the data, and the redo log is large
-/// enough that a load does not wait for checkpoints.
-const MYSQL_SETTINGS: [&str; 7] = [
-    "--character-set-server=utf8mb4",
-    "--skip-log-bin",
-    "--mysqlx=OFF",
-    "--performance-schema=OFF",
-    "--innodb-buffer-pool-size=4G",
-    "--innodb-redo-log-capacity=1G",
-    "--bind-address=127.0.0.1",
-];
 
 pub struct Server {
     pub addr: SocketAddr,
     timeout: Duration,
-    // Declared before the directory, so that the process ends before its files are removed.
-    process: Process,
+    // Declared before the directory, so that the processes end before their files are removed.
+    processes: Vec<Process>,
     dir: TempDir,
     /// Copra's subcommand and flags. Empty for MySQL.
     command: &'static [&'static str],
+    /// From starting Copra to its first connection.
+    pub startup: Option<Duration>,
 }
 
 /// What a server and its child processes have used since they started.
@@ -48,7 +37,7 @@ pub struct Usage {
     pub largest_process_bytes: u64,
 }
 
-struct Process(Child);
+pub struct Process(pub Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -67,6 +56,7 @@ impl Server {
 
     fn copra_in(dir: TempDir, command: &'static [&'static str], options: &Options) -> Result<Self> {
         let log = dir.path().join("log");
+        let started = Instant::now();
         let child = Command::new(&options.copra)
             .args(command)
             .args(["--exit-with-stdin", "--mysql-addr", ANY_PORT, "--grpc-addr", ANY_PORT])
@@ -86,44 +76,22 @@ impl Server {
         let timeout = Duration::from_secs(options.timeout_seconds);
         let addr: SocketAddr = addr.parse()?;
         wait_for(&mut process, &log, || Conn::new(over_tcp(addr)))?;
-        Ok(Self { addr, timeout, process, dir, command })
+        Ok(Self {
+            addr,
+            timeout,
+            processes: vec![process],
+            dir,
+            command,
+            startup: Some(started.elapsed()),
+        })
     }
 
-    pub fn mysql(options: &Options) -> Result<Self> {
+    /// One server, or several under Group Replication, of which the first takes the writes.
+    pub fn mysql(members: usize, options: &Options) -> Result<Self> {
         let dir = TempDir::new_in(&options.data_dir)?;
-        let log = dir.path().join("log");
-        let mysqld = || -> Result<Command> {
-            let mut command = Command::new(&options.mysqld);
-            // `--user` is ignored, with a warning, unless this runs as root.
-            command.args(["--no-defaults", "--user=root"]);
-            command.arg(format!(
-                "--datadir={}",
-                std::path::absolute(dir.path())?.join("data").display()
-            ));
-            command.stderr(File::options().create(true).append(true).open(&log)?);
-            Ok(command)
-        };
-        let missing = || format!("cannot run {}; see --mysqld", options.mysqld.display());
-        let status = mysqld()?.arg("--initialize-insecure").status().with_context(missing)?;
-        ensure!(status.success(), "mysqld could not initialise:\n{}", read_log(&log));
-
-        // MySQL cannot be told to choose a port. On Linux it can listen on one that we hold idle.
-        let reservation = TcpSocket::new_v4()?;
-        reservation.set_reuseaddr(true)?;
-        reservation.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let addr = reservation.local_addr()?;
-        let _reservation = cfg!(target_os = "linux").then_some(reservation);
-        // The data directory's path may be too long for a socket's name.
-        let socket_dir = TempDir::new()?;
-        let socket = socket_dir.path().join("socket").display().to_string();
-        let endpoints = [format!("--port={}", addr.port()), format!("--socket={socket}")];
-        let mut process = Process(mysqld()?.args(MYSQL_SETTINGS).args(endpoints).spawn()?);
-
-        // Only our server answers on this socket, and only once it has its port too.
-        let local = || Conn::new(OptsBuilder::new().user(Some("root")).socket(Some(&socket)));
-        wait_for(&mut process, &log, local)?.query_drop("create database test")?;
+        let (addr, processes) = mysqld::start(members, dir.path(), options)?;
         let timeout = Duration::from_secs(options.timeout_seconds);
-        Ok(Self { addr, timeout, process, dir, command: &[] })
+        Ok(Self { addr, timeout, processes, dir, command: &[], startup: None })
     }
 
     /// Ends every process as `kill -9` does.
@@ -137,7 +105,7 @@ impl Server {
 
     /// Starts Copra again on the same data.
     pub fn restart(self, options: &Options) -> Result<Self> {
-        drop(self.process);
+        drop(self.processes);
         Self::copra_in(self.dir, self.command, options)
     }
 
@@ -184,11 +152,13 @@ impl Server {
         Some(usage)
     }
 
-    /// The server's process and then its children, which only Linux lists.
+    /// The server's processes and then their children, which only Linux lists.
     fn pids(&self) -> Vec<i32> {
-        let parent = Pid::from_child(&self.process.0).as_raw_nonzero().get();
-        let mut pids = vec![parent];
-        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+        let pid = |process: &Process| Pid::from_child(&process.0).as_raw_nonzero().get();
+        let mut pids: Vec<_> = self.processes.iter().map(pid).collect();
+        let threads =
+            pids.clone().into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
+        for thread in threads.flatten().flatten() {
             let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
             pids.extend(children.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
         }
@@ -205,7 +175,7 @@ fn over_tcp(addr: SocketAddr) -> OptsBuilder {
         .db_name(Some("test"))
 }
 
-fn wait_for(
+pub fn wait_for(
     process: &mut Process,
     log: &Path,
     connect: impl Fn() -> mysql::Result<Conn>,
@@ -223,6 +193,6 @@ fn wait_for(
     }
 }
 
-fn read_log(log: &Path) -> String {
+pub fn read_log(log: &Path) -> String {
     fs::read_to_string(log).unwrap_or_default()
 }
