@@ -29,6 +29,9 @@ pub fn locate(value: &Value, from: &DataType, column: &DataType, ctx: &EvalConte
         {
             Located::Exact(value.clone())
         }
+        Value::UInt(_) if from_number && column.kind == TypeKind::Enum => {
+            Located::Exact(value.clone())
+        }
         _ if from_number && column.is_float() => Located::Exact(value.as_f64().into()),
         // Beyond 15 digits, several exact numbers equal one double.
         Value::Double(double)

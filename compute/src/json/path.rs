@@ -5,12 +5,12 @@ use hashbrown::HashSet;
 use super::{Json, MAX_DEPTH, ordered, write_string};
 use crate::{ErrorCode, Result, SqlError};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Path {
     pub legs: Vec<Leg>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Leg {
     Member(String),
     Item(Index),
@@ -21,7 +21,7 @@ pub enum Leg {
     Descendants,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Index {
     offset: u32,
     from_last: bool,

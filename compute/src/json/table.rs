@@ -6,14 +6,14 @@ use crate::convert::parse_json_argument;
 use crate::{DataType, ErrorCode, EvalContext, Result, SqlError, Target, TypeKind, Value, assign};
 
 /// A row for each value that `path` matches, or one for each row of its nested tables.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct JsonTable {
     pub path: Path,
     pub columns: Vec<Column>,
     pub nested: Vec<JsonTable>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub name: String,
     /// Among the columns of the outermost table and all within it.
@@ -22,7 +22,7 @@ pub struct Column {
     pub source: Source,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     Ordinality,
     Exists(Path),
@@ -38,6 +38,14 @@ pub enum Fallback {
 }
 
 impl JsonTable {
+    /// Its columns and those of the tables within it, by position.
+    pub fn all_columns(&self) -> Vec<&Column> {
+        let mut columns: Vec<_> =
+            self.columns.iter().chain(self.nested.iter().flat_map(Self::all_columns)).collect();
+        columns.sort_by_key(|column| column.position);
+        columns
+    }
+
     /// The rows, of `width` columns, for a `document` of type `ty`.
     pub fn rows(
         &self,

@@ -20,4 +20,4 @@ pub use schema::{
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};
-pub use store::{name_lock_key, table_lock_key, writer_slot_key};
+pub use store::{name_lock_key, named_lock_key, table_lock_key, writer_slot_key};

@@ -96,6 +96,11 @@ pub fn table_lock_key(id: u64) -> Bytes {
     key(TABLE_LOCKS, &[&id.to_be_bytes()])
 }
 
+/// The key that GET_LOCK locks. No table's name lock has it, as a database's name is never empty.
+pub fn named_lock_key(name: &str) -> Bytes {
+    name_lock_key("", name)
+}
+
 pub(crate) fn encode(body: &impl Serialize) -> Result<Bytes> {
     let body = rmp_serde::to_vec_named(body).map_err(SqlError::internal)?;
     let mut bytes = Vec::new();

@@ -50,6 +50,15 @@ pub(super) fn define(
     Ok(column)
 }
 
+/// Parses the type of a column that belongs to no stored table, as those of JSON_TABLE do.
+pub fn parse_type(cursor: &mut parser::Cursor, column: &str) -> Result<DataType> {
+    let mut spec = super::syntax::data_type(cursor)?;
+    if cursor.eat("COLLATE") {
+        spec.text.collation = Some(cursor.identifier_or_string()?);
+    }
+    data_type(&spec, column, Collation::DEFAULT, SqlMode::default())
+}
+
 fn wrong_specifier(column: &str) -> SqlError {
     SqlError::new(
         ErrorCode::WrongFieldSpec,

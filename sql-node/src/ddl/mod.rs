@@ -27,6 +27,7 @@ use copra_compute::{Collation, ErrorCode, Result, SqlError};
 
 pub use self::backfill::find_fault;
 pub use self::change::{outlast_writers, recover_abandoned};
+pub use self::column::parse_type;
 pub use self::names::{charset_named, collation_named};
 use self::syntax::Ddl;
 pub use self::writers::{OpenWriters, WriterToken, join_writers};

@@ -135,7 +135,9 @@ impl Apply {
 /// Whether running `plan` again with the same parameters gives the same rows.
 fn is_repeatable(plan: &Plan) -> bool {
     let is_pure = match &plan.operator {
-        Operator::Selection(condition) => condition.is_deterministic(),
+        Operator::Selection(expr) | Operator::JsonTable { document: expr, .. } => {
+            expr.is_deterministic()
+        }
         Operator::Projection(exprs) => exprs.iter().all(Expr::is_deterministic),
         Operator::Aggregate(aggregation) | Operator::StreamAggregate(aggregation) => {
             aggregation.exprs().all(Expr::is_deterministic)

@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use copra_compute::{Result, operators};
+use copra_compute::{EvalContext, Result, operators};
 
 use super::node::{Executor, Node};
 
@@ -36,5 +36,27 @@ impl Executor for Limit {
         let output = self.input.next().await?.map(|batch| self.limit.apply(&batch));
         self.close_input_if_done();
         Ok(output)
+    }
+}
+
+/// The limit of a SQL_CALC_FOUND_ROWS query.
+pub(super) struct CountingLimit {
+    pub input: Node,
+    pub limit: operators::Limit,
+    pub found: u64,
+    pub eval: EvalContext,
+}
+
+#[async_trait]
+impl Executor for CountingLimit {
+    fn open(&mut self) -> Result<()> {
+        self.input.open()
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let rows = self.input.next().await?;
+        self.found += rows.as_ref().map_or(0, |rows| rows.num_rows() as u64);
+        self.eval.effects().found_rows = Some(self.found);
+        Ok(rows.map(|rows| self.limit.apply(&rows)))
     }
 }

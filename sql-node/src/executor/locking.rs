@@ -113,7 +113,7 @@ pub(super) async fn read_locked(
         let writes = transaction.has_writes().then(|| transaction.writes());
         let scope = Scope::new(attempt, snapshot.clone(), writes);
         let batches = read_all(&scope, plan, targets, patience).await?;
-        let warnings = scope.eval().take_warnings();
+        let trial = scope.eval().clone();
         let WantedLocks { waiting, not_waiting } = &scope.statement.wanted_locks;
         let wanted = [not_waiting, waiting].map(|keys| std::mem::take(&mut *keys.lock()));
         // The transaction would copy its writes if the scope still shared them.
@@ -126,7 +126,7 @@ pub(super) async fn read_locked(
         }
         if newest_commit <= snapshot.ts() {
             if confirmations_left == 0 || wanted == held {
-                context.eval.add_warnings(warnings);
+                context.eval.adopt(&trial);
                 return Ok(LockedRead { batches, newest_commit });
             }
             confirmations_left -= 1;

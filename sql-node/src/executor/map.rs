@@ -30,6 +30,17 @@ impl Map {
         scope.bind([&mut selection.condition]);
         let function = Arc::new(move |input: &RecordBatch| selection.apply(input));
         let jobs = Self::jobs([condition], scope);
+        if condition.is_stateful() {
+            // What is above may assign the variable that the next row is tested with.
+            let input = Node::new(SingleRows { input, rest: None });
+            return Node::new(Self {
+                input,
+                function,
+                sources: Some(Vec::new()),
+                is_free: false,
+                jobs,
+            });
+        }
         Node::new(Self { input, function, sources: None, is_free: false, jobs })
     }
 
@@ -37,7 +48,8 @@ impl Map {
         let projection = Projection { exprs: scope.bound(exprs), context: scope.eval().clone() };
         let function = Arc::new(move |input: &RecordBatch| projection.apply(input));
         let is_free = exprs.iter().all(|expr| expr.as_column().is_some());
-        let sources = Some(exprs.iter().map(Expr::as_column).collect());
+        let may_filter = !exprs.iter().any(Expr::is_stateful);
+        let sources = Some(exprs.iter().filter(|_| may_filter).map(Expr::as_column).collect());
         Node::new(Self { input, function, sources, is_free, jobs: Self::jobs(exprs, scope) })
     }
 
@@ -90,5 +102,27 @@ impl Executor for Map {
                 .push(if self.is_free { 0 } else { batch.num_rows() }, move || function(&batch));
         }
         self.jobs.pop().await.transpose()
+    }
+}
+
+/// Hands its input on one row at a time.
+struct SingleRows {
+    input: Node,
+    rest: Option<RecordBatch>,
+}
+
+#[async_trait]
+impl Executor for SingleRows {
+    fn open(&mut self) -> Result<()> {
+        self.input.open()
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let rows = match self.rest.take().filter(|rest| rest.num_rows() > 0) {
+            Some(rest) => Some(rest),
+            None => self.input.next().await?,
+        };
+        self.rest = rows.as_ref().map(|rows| rows.slice(1, rows.num_rows() - 1));
+        Ok(rows.map(|rows| rows.slice(0, 1)))
     }
 }

@@ -100,6 +100,20 @@ enum Source {
 }
 
 impl Rows {
+    /// The same result, all computed.
+    pub async fn completed(mut self) -> Result<Self> {
+        let Source::Running(root) = &mut self.0 else { return Ok(self) };
+        let mut batches = Vec::new();
+        while let Some(batch) = root.next().await? {
+            batches.push(batch);
+        }
+        Ok(Self(Source::Batches(batches.into_iter())))
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !matches!(self.0, Source::Running(_))
+    }
+
     /// The next rows, or `None` at the end. A chunk is never empty.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
         Ok(match &mut self.0 {

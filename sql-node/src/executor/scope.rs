@@ -18,7 +18,7 @@ use super::apply::Apply;
 use super::hash_join::HashJoin;
 use super::index_join::IndexJoin;
 use super::index_look_up::IndexLookUp;
-use super::limit::Limit;
+use super::limit::{CountingLimit, Limit};
 use super::locking::{SelectLock, WantedLocks};
 use super::map::Map;
 use super::memory::Budget;
@@ -139,6 +139,11 @@ impl Scope {
         let input = || self.build(&plan.inputs[0]);
         Ok(match &plan.operator {
             Operator::Values(rows) => Batches::node(vec![batch::from_rows(rows, &plan.types)?]),
+            Operator::JsonTable { document, table } => {
+                let value = document.substitute(&self.parameters).eval_row(&[], self.eval())?;
+                let rows = table.rows(&value, document.ty(), plan.types.len(), self.eval())?;
+                Batches::node(vec![batch::from_rows(&rows, &plan.types)?])
+            }
             Operator::PointGet(get) => Node::new(PointGet::new(get, &self.reading(&get.source))),
             Operator::UniqueGet { get, index } => {
                 unique_get(get, *index, &self.reading(&get.source))
@@ -181,6 +186,15 @@ impl Scope {
             }
             Operator::Limit { offset, count } => {
                 Node::new(Limit::new(input()?, operators::Limit { offset: *offset, count: *count }))
+            }
+            Operator::CountingLimit { offset, count } => {
+                let limit = operators::Limit { offset: *offset, count: *count };
+                Node::new(CountingLimit {
+                    input: input()?,
+                    limit,
+                    found: 0,
+                    eval: self.eval().clone(),
+                })
             }
             Operator::Window(window) => {
                 let mut window = window.clone();

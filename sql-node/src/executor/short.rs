@@ -22,6 +22,7 @@ impl<'a> Path<'a> {
             let rows = match &node.operator {
                 Operator::PointGet(get) if get.source.past.is_none() => get.keys.len(),
                 Operator::Values(rows) => rows.len(),
+                Operator::Selection(condition) if condition.is_stateful() => return None,
                 Operator::Selection(_)
                 | Operator::Projection(_)
                 | Operator::Limit { .. }

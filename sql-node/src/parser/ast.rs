@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use copra_compute::Value;
+use copra_compute::json::table::JsonTable;
 
 use super::hints::Hints;
 
@@ -326,6 +327,11 @@ pub enum TableRef {
         columns: Vec<String>,
         lateral: bool,
     },
+    Json {
+        document: Box<Expr>,
+        table: Arc<JsonTable>,
+        alias: String,
+    },
     Join(Box<Join>),
 }
 
@@ -417,6 +423,18 @@ pub struct Delete {
     /// The tables that lose rows. Empty in the single-table form.
     pub targets: Vec<TableName>,
     pub ignore: bool,
+}
+
+impl QueryBody {
+    /// Whether its first SELECT says SQL_CALC_FOUND_ROWS.
+    pub fn counts_found_rows(&self) -> bool {
+        match self {
+            Self::Select(select) => select.options.counts_found_rows,
+            Self::Values(_) => false,
+            Self::Nested(query) => query.body.counts_found_rows(),
+            Self::SetOperations { first, .. } => first.counts_found_rows(),
+        }
+    }
 }
 
 impl Comparison {

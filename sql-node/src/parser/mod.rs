@@ -10,6 +10,7 @@ mod call;
 mod cursor;
 mod expr;
 pub mod hints;
+mod json_table;
 mod keywords;
 mod lexer;
 mod literal;

@@ -16,7 +16,7 @@ impl TableRef {
     fn table_count(&self) -> usize {
         match self {
             Self::Join(join) => join.left.table_count() + join.right.table_count(),
-            Self::Named { .. } | Self::Past { .. } | Self::Derived { .. } => 1,
+            _ => 1,
         }
     }
 }
@@ -139,7 +139,9 @@ impl Cursor<'_> {
                 Parenthesized::Tables(tables) => Ok(tables),
             };
         }
-        self.refuse("JSON_TABLE", "JSON_TABLE")?;
+        if self.eat("JSON_TABLE") {
+            return self.json_table();
+        }
         let name = self.table_name()?;
         self.refuse("PARTITION", "partitions")?;
         // The alias may stand on either side of the time.

@@ -107,7 +107,7 @@ impl<'a> Estimator<'a> {
             Op::Join(join) => self.join_rows(join, inputs[0], inputs[1]),
             Op::Union { .. } => inputs.iter().sum(),
             Op::RecursiveUnion { .. } => inputs[0] + inputs[1] * PSEUDO_ROWS_PER_KEY,
-            Op::WorkingTable { .. } => PSEUDO_ROWS_PER_KEY,
+            Op::WorkingTable { .. } | Op::JsonTable { .. } => PSEUDO_ROWS_PER_KEY,
         };
         rows.clamp(1.0, MAX_ROWS)
     }

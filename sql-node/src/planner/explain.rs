@@ -231,6 +231,10 @@ impl Describer<'_> {
             Operator::Limit { offset, count } => {
                 ("Limit", format!("offset:{offset}, count:{count}"), input)
             }
+            Operator::CountingLimit { offset, count } => {
+                ("Limit", format!("offset:{offset}, count:{count}, counts found rows"), input)
+            }
+            Operator::JsonTable { document, .. } => ("JsonTable", shown([document], &[]), fresh()),
             Operator::Window(window) => self.window(window, input),
             Operator::Union => ("Union", String::new(), fresh()),
             Operator::RecursiveUnion { distinct, .. } => {

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use copra_compute::json::table::JsonTable;
 use copra_compute::operators::{AggregateCall, JoinKind, SortKey, WindowCall};
 use copra_compute::{DataType, Expr, Value};
 
@@ -28,6 +29,11 @@ pub enum Op {
     Values {
         columns: Vec<ColumnId>,
         rows: Arc<Vec<Vec<Value>>>,
+    },
+    JsonTable {
+        document: Expr,
+        table: Arc<JsonTable>,
+        columns: Vec<ColumnId>,
     },
     /// Keeps the rows for which every condition is true.
     Filter(Vec<Expr>),
@@ -237,6 +243,7 @@ impl Node {
         match &self.op {
             Op::Scan(scan) => scan.columns.clone(),
             Op::Values { columns, .. }
+            | Op::JsonTable { columns, .. }
             | Op::Expand { columns, .. }
             | Op::Union { columns, .. }
             | Op::RecursiveUnion { columns, .. }
@@ -294,9 +301,15 @@ impl Node {
 }
 
 impl Op {
+    /// Whether it matters which rows reach it, and in what order, even for the rows dropped later.
+    pub fn is_stateful(&self) -> bool {
+        self.exprs().into_iter().any(Expr::is_stateful)
+    }
+
     pub fn exprs(&self) -> Vec<&Expr> {
         match self {
             Self::Scan(scan) => scan.filters.iter().collect(),
+            Self::JsonTable { document, .. } => vec![document],
             Self::Filter(conditions) => conditions.iter().collect(),
             Self::Project(items) => items.iter().map(|item| &item.1).collect(),
             Self::Expand { copies, .. } => copies.iter().flatten().collect(),
@@ -318,6 +331,7 @@ impl Op {
     pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
             Self::Scan(scan) => scan.filters.iter_mut().collect(),
+            Self::JsonTable { document, .. } => vec![document],
             Self::Filter(conditions) => conditions.iter_mut().collect(),
             Self::Project(items) => items.iter_mut().map(|item| &mut item.1).collect(),
             Self::Expand { copies, .. } => copies.iter_mut().flatten().collect(),

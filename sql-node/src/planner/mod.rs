@@ -38,43 +38,55 @@ pub struct Planned {
     pub plan: Plan,
     /// Empty for INSERT, UPDATE and DELETE.
     pub columns: Vec<ResultColumn>,
-    /// Columns whose values in the last row go into user variables.
-    pub variables: Vec<(usize, String)>,
-    /// `SELECT ... INTO`: the row goes only there.
-    pub into: bool,
+    /// `SELECT ... INTO`: the user variables that take the row in place of the client.
+    pub into: Vec<String>,
     /// How many numbers the statement and its logical operators took. EXPLAIN goes on from there.
     numbered: usize,
 }
 
 /// Plans a query, INSERT, UPDATE or DELETE that a client sent.
 pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
-    let mut binder = Binder::new(context);
     let Statement::Query(query) = statement else {
-        let write = bind_write(statement, &mut binder)?;
+        let (write, binder) = Binder::settled(context, |binder| bind_write(statement, binder))?;
         return plan_write(write, binder, context);
     };
-    let (mut relation, variables) = binder.outermost_query(query)?;
-    if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
-        relation.node = relation.node.then(Op::Limit { offset: 0, count });
-    }
-    Ok(Planned {
-        variables,
-        into: !query.into.is_empty(),
-        ..plan_relation(relation, binder, context)?
-    })
+    let planned = match query.limit.as_ref().filter(|_| query.body.counts_found_rows()) {
+        Some(limit) => plan_counted(query, limit, context)?,
+        None => {
+            let (mut relation, binder) =
+                Binder::settled(context, |binder| binder.outermost_query(query))?;
+            if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
+                relation.node = relation.node.then(Op::Limit { offset: 0, count });
+            }
+            plan_relation(relation, binder, context)?
+        }
+    };
+    Ok(Planned { into: query.into.clone(), ..planned })
+}
+
+/// SQL_CALC_FOUND_ROWS needs every row, so nothing below the root may know of the limit.
+fn plan_counted(query: &ast::Query, limit: &ast::Limit, context: &dyn Context) -> Result<Planned> {
+    let whole = ast::Query { limit: None, ..query.clone() };
+    let (relation, mut binder) = Binder::settled(context, |binder| binder.outermost_query(&whole))?;
+    let (offset, count) = binder.offset_and_count(limit)?;
+    let mut planned = plan_relation(relation, binder, context)?;
+    let rows = planned.plan.estimated_rows.min(count as f64);
+    planned.plan = planned.plan.then(Operator::CountingLimit { offset, count }, rows);
+    planned.plan.assign_ids(&mut 0);
+    Ok(planned)
 }
 
 /// Plans a query whose one row holds the values of `exprs`.
 pub fn plan_exprs(exprs: &[ast::Expr], context: &dyn Context) -> Result<Planned> {
-    let mut binder = Binder::new(context);
-    plan_relation(binder.row_of(exprs)?, binder, context)
+    let (relation, binder) = Binder::settled(context, |binder| binder.row_of(exprs))?;
+    plan_relation(relation, binder, context)
 }
 
 /// Checks a statement that is being prepared, and returns its result columns.
 pub fn describe(statement: &Statement, context: &dyn Context) -> Result<Vec<ResultColumn>> {
     match statement {
         Statement::Query(query) => {
-            let (relation, _) = Binder::new(context).outermost_query(query)?;
+            let (relation, _) = Binder::settled(context, |binder| binder.outermost_query(query))?;
             Ok(relation
                 .fields
                 .into_iter()
@@ -183,5 +195,5 @@ fn optimize(
 
 fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {
     plan.assign_ids(&mut 0);
-    Planned { plan, columns, variables: Vec::new(), into: false, numbered: 1 + logical_operators }
+    Planned { plan, columns, into: Vec::new(), numbered: 1 + logical_operators }
 }

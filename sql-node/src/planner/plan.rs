@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use copra_compute::json::table::JsonTable;
 use copra_compute::operators::{Aggregation, CopStep, Join, SortKey, Window};
 use copra_compute::{DataType, Expr, Value};
 
@@ -30,6 +31,11 @@ pub enum Operator {
     /// Rows that are known when planning, each value of its column's type: no rows, the one empty
     /// row of a SELECT without FROM, or a virtual table.
     Values(Arc<Vec<Vec<Value>>>),
+    /// The rows of a document that uses parameters but no column.
+    JsonTable {
+        document: Expr,
+        table: Arc<JsonTable>,
+    },
     PointGet(PointGet),
     /// The same by the whole of a unique index, at this position in `Table::indexes`. The keys are
     /// those of its entries, and the transaction has not written to the table.
@@ -61,6 +67,11 @@ pub enum Operator {
         count: u64,
     },
     Limit {
+        offset: u64,
+        count: u64,
+    },
+    /// A limit that reads its input to the end, and tells `FOUND_ROWS()` how many rows it had.
+    CountingLimit {
         offset: u64,
         count: u64,
     },

@@ -24,6 +24,7 @@ pub fn max_rows(node: &Node) -> Option<u64> {
         | Op::Lock(_)
         | Op::Join(_) => max_rows(&node.inputs[0]),
         Op::Scan(_)
+        | Op::JsonTable { .. }
         | Op::Expand { .. }
         | Op::Union { .. }
         | Op::RecursiveUnion { .. }

@@ -1,7 +1,6 @@
 //! The session as the planner sees it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use copra_compute::{
     Coercibility, DataType, ErrorCode, EvalContext, Expr, Result, SqlError, Value,
@@ -52,8 +51,8 @@ pub(super) struct Lookups {
     /// It named a view, or a table of `information_schema`.
     pub beyond_tables: bool,
     pub tables: Vec<Arc<Table>>,
-    /// The sum of the statement's SLEEP calls, which it waits once before it starts.
-    pub sleep: Duration,
+    /// It calls SLEEP, or a function of named locks.
+    pub waits: bool,
 }
 
 impl Session {
@@ -90,21 +89,6 @@ impl StatementContext<'_> {
             "error_count" => state.error_count().into(),
             _ => state.variables.get(definition),
         }
-    }
-
-    fn sleep(&self, seconds: &Expr) -> Result<Expr> {
-        self.require_session("SLEEP")?;
-        let done = Expr::typed_literal(Value::Int(0), DataType::bigint().not_null());
-        let Some(lookups) = self.lookups else { return Ok(done) };
-        if !seconds.is_constant() {
-            return Err(SqlError::unsupported("SLEEP for a time that is not constant"));
-        }
-        let seconds = seconds.clone().cast(DataType::double())?.eval_row(&[], self.eval)?.as_f64();
-        let duration = seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds.min(u32::MAX.into())).ok());
-        let wrong = || SqlError::new(ErrorCode::WrongArguments, "Incorrect arguments to sleep.");
-        lookups.lock().sleep += duration.ok_or_else(wrong)?;
-        Ok(done)
     }
 
     fn require_session(&self, what: &str) -> Result<()> {
@@ -202,12 +186,15 @@ impl Context for StatementContext<'_> {
                 let account = self.rights().account;
                 format!("{}@{}", account.user, account.host).into()
             }
-            "sleep" if args.len() == 1 => return self.sleep(&args[0]).map(Some),
+            "sleep" | "get_lock" | "release_lock" | "is_free_lock" | "release_all_locks" => {
+                self.lookups.iter().for_each(|lookups| lookups.lock().waits = true);
+                return self.require_session("the session").map(|()| None);
+            }
             "current_role" => "NONE".into(),
             "version" => SERVER_VERSION.into(),
             "connection_id" => u64::from(state.connection_id).into(),
             "last_insert_id" if args.len() == 1 => {
-                return Err(SqlError::unsupported("LAST_INSERT_ID(expression)"));
+                return self.require_session("the session").map(|()| None);
             }
             "last_insert_id" => state.last_insert_id.into(),
             "row_count" => state.row_count.into(),

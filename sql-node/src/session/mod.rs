@@ -9,6 +9,7 @@ mod authorize;
 mod command;
 mod context;
 mod dispatch;
+mod effects;
 mod information_schema;
 mod interrupt;
 mod load;
@@ -184,7 +185,9 @@ impl Session {
         let Some(result) = &mut self.result else { return Ok(None) };
         let chunk = match &mut result.source {
             Source::Computed(chunks) => Ok(chunks.pop_front()),
-            Source::Query(rows) => self.kill.guard(result.deadline, rows.next()).await,
+            Source::Query(rows) => {
+                self.kill.guard(result.deadline, effects::with_sleep(&self.eval, rows.next())).await
+            }
         };
         match &chunk {
             Ok(Some(chunk)) => result.fetched += chunk_rows(chunk) as i64,
@@ -293,6 +296,7 @@ impl Session {
     }
 
     fn end_statement(&mut self, row_count: i64, error: Option<&SqlError>) {
+        self.keep_effects();
         let mut warnings = self.eval.take_warnings();
         if !self.state.config.records_notes {
             let listed = warnings.list.len();

@@ -4,7 +4,6 @@
 //! snapshot's timestamp says whether that catalog was current. It nearly always was; if not, the
 //! statement is planned again. So seeing other nodes' schema changes at once costs no extra call.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
@@ -15,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::context::{Lookups, StatementContext};
+use super::effects::with_sleep;
 use super::rowset::Rowset;
 use super::{Chunk, Outcome, ResultColumn, Session, Source, Summary, chunk_rows};
 use crate::catalog::Catalog;
@@ -74,57 +74,51 @@ impl Session {
         };
         let deadline = limit.map(|limit| Instant::now() + limit);
         match self.start(Subject::Statement(statement), parameters, deadline, None).await? {
-            (planned, Ran::Rows(rows)) if planned.variables.is_empty() => {
-                Ok(self.respond(planned.columns, Source::Query(rows), deadline))
+            (planned, Ran::Rows(rows)) => {
+                let deadline = deadline.filter(|_| !rows.is_complete());
+                if planned.into.is_empty() {
+                    return Ok(self.respond(planned.columns, Source::Query(rows), deadline));
+                }
+                self.select_into(planned, rows, deadline).await
             }
-            (planned, Ran::Rows(rows)) => self.assign_variables(planned, rows, deadline).await,
-            (_, Ran::Written(written)) => Ok(Outcome::Done(Summary {
-                affected_rows: if self.found_rows { written.found } else { written.affected },
-                last_insert_id: written.insert_id,
-                info: written.info,
-            })),
+            (_, Ran::Written(written)) => {
+                let mut effects = self.eval.effects();
+                // A generated value counts for more than LAST_INSERT_ID(n).
+                effects.last_insert_id.take_if(|_| written.generated_id.is_some());
+                Ok(Outcome::Done(Summary {
+                    affected_rows: if self.found_rows { written.found } else { written.affected },
+                    last_insert_id: effects.last_insert_id.unwrap_or(written.insert_id),
+                    info: written.info,
+                }))
+            }
         }
     }
 
-    /// `SELECT @a := ...` and `SELECT ... INTO @a`, which take their values from the last row.
-    async fn assign_variables(
+    async fn select_into(
         &mut self,
-        planned: Planned,
+        Planned { into, columns, .. }: Planned,
         mut rows: Rows,
         deadline: Option<Instant>,
     ) -> Result<Outcome> {
-        let (mut chunks, mut count) = (VecDeque::new(), 0);
-        while let Some(chunk) = self.kill.guard(deadline, rows.next()).await? {
-            count += chunk_rows(&chunk);
-            if planned.into && count > 1 {
-                return Err(SqlError::new(
-                    ErrorCode::TooManyRows,
-                    "Result consisted of more than one row",
-                ));
-            }
-            chunks.push_back(chunk);
-        }
-        if let Some(chunk) = chunks.back() {
-            let row = row_of(chunk, chunk_rows(chunk) - 1, &planned.columns);
-            for (column, name) in &planned.variables {
-                self.state.set_user_variable(
-                    name,
-                    &row[*column],
-                    &planned.columns[*column].data_type,
-                    &self.eval,
-                )?;
+        let mut row = None;
+        while let Some(chunk) =
+            self.kill.guard(deadline, with_sleep(&self.eval, rows.next())).await?
+        {
+            if chunk_rows(&chunk) > 1 || row.replace(row_of(&chunk, 0, &columns)).is_some() {
+                let message = "Result consisted of more than one row";
+                return Err(SqlError::new(ErrorCode::TooManyRows, message));
             }
         }
-        if !planned.into {
-            return Ok(self.respond(planned.columns, Source::Computed(chunks), None));
+        self.keep_effects();
+        let Some(row) = row else {
+            let message = "No data - zero rows fetched, selected, or processed";
+            self.eval.warn(ErrorCode::FetchNoData, message);
+            return Ok(Outcome::Done(Summary::default()));
+        };
+        for ((name, value), column) in into.iter().zip(&row).zip(&columns) {
+            self.state.set_user_variable(name, value, &column.data_type, &self.eval)?;
         }
-        if count == 0 {
-            self.eval.warn(
-                ErrorCode::FetchNoData,
-                "No data - zero rows fetched, selected, or processed",
-            );
-        }
-        Ok(Outcome::Done(Summary { affected_rows: count as u64, ..Summary::default() }))
+        Ok(Outcome::Done(Summary { affected_rows: 1, ..Summary::default() }))
     }
 
     /// The values of expressions, which may hold subqueries, as literals.
@@ -159,9 +153,10 @@ impl Session {
             return Err(SqlError::internal("a query gave no result"));
         };
         let mut all = Vec::new();
-        while let Some(chunk) = self.kill.guard(None, rows.next()).await? {
+        while let Some(chunk) = self.kill.guard(None, with_sleep(&self.eval, rows.next())).await? {
             all.extend((0..chunk_rows(&chunk)).map(|row| row_of(&chunk, row, &columns)));
         }
+        self.keep_effects();
         Ok((columns, all))
     }
 
@@ -177,7 +172,7 @@ impl Session {
             let statistics = Statistics::default();
             let (planned, ran) = self.start(subject, parameters, None, Some(&statistics)).await?;
             if let Ran::Rows(mut rows) = ran {
-                while self.kill.guard(None, rows.next()).await?.is_some() {}
+                while self.kill.guard(None, with_sleep(&self.eval, rows.next())).await?.is_some() {}
             }
             planner::explain(&planned, Some(&|id| statistics.execution(id)))
         } else {
@@ -217,6 +212,7 @@ impl Session {
                 return Err(error);
             }
             self.eval.take_warnings();
+            *self.eval.effects() = Default::default();
             self.kill.guard(deadline, sleep(pause).map(Ok)).await?;
             pause = (pause * 2).min(MAX_RETRY_PAUSE);
         }
@@ -238,9 +234,6 @@ impl Session {
         if let Some(transaction) = &mut self.transaction {
             transaction.note_lookups(&lookups)?;
         }
-        if !lookups.sleep.is_zero() {
-            self.kill.guard(deadline, sleep(lookups.sleep).map(Ok)).await?;
-        }
         let context = executor::Context {
             env: self.node.env().clone(),
             kv: self.node.kv().clone(),
@@ -253,6 +246,9 @@ impl Session {
             (Access::Write, Some(fresh)) => Ran::Written(self.write(plan, context, fresh).await?),
             (Access::Lock, Some(fresh)) => {
                 Ran::Rows(self.read_locking(plan, &lookups.tables, context, fresh, deadline).await?)
+            }
+            (Access::Read, _) if lookups.waits && lookups.tables.is_empty() => {
+                Ran::Rows(self.converse(plan, context, deadline).await?)
             }
             (_, fresh) => {
                 let snapshot = match &mut self.transaction {

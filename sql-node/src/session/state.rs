@@ -1,10 +1,9 @@
 //! What a session remembers from one statement to the next, apart from its transaction.
 
-use copra_compute::{
-    Coercibility, DataType, EvalContext, Expr, Level, Result, TypeKind, Value, Warnings, cast,
-};
+use copra_compute::{DataType, EvalContext, Expr, Level, Result, TypeKind, Value, Warnings, cast};
 use foldhash::HashMap;
 
+use super::effects::NamedLock;
 use super::variables::{Config, Variables};
 
 pub(super) struct State {
@@ -14,6 +13,7 @@ pub(super) struct State {
     /// Always made from `variables`.
     pub config: Config,
     user_variables: HashMap<String, Expr>,
+    pub named_locks: HashMap<String, NamedLock>,
     pub last_insert_id: u64,
     /// `ROW_COUNT()`: -1 after a statement that returned rows or failed.
     pub row_count: i64,
@@ -30,6 +30,7 @@ impl State {
             config: variables.config()?,
             variables,
             user_variables: HashMap::default(),
+            named_locks: HashMap::default(),
             last_insert_id: 0,
             row_count: 0,
             found_rows: 0,
@@ -53,17 +54,7 @@ impl State {
         from: &DataType,
         eval: &EvalContext,
     ) -> Result<()> {
-        let text =
-            DataType::text(DataType::LONG_TEXT_BYTES).with_coercibility(Coercibility::Column);
-        let held = match from.kind {
-            _ if value.is_null() => DataType::new(TypeKind::Null),
-            _ if from.is_integer() => DataType::bigint().with_unsigned(from.unsigned),
-            _ if from.is_float() => DataType::double(),
-            TypeKind::Year | TypeKind::Bit => DataType::unsigned_bigint(),
-            TypeKind::Decimal => from.clone(),
-            _ if from.is_temporal() => text,
-            _ => text.with_collation(from.collation),
-        };
+        let held = if value.is_null() { DataType::new(TypeKind::Null) } else { from.in_variable() };
         let value = if value.is_null() { Value::Null } else { cast(value, from, &held, eval)? };
         self.user_variables.insert(name.into(), Expr::typed_literal(value, held));
         Ok(())

@@ -6,6 +6,7 @@ use copra_kv_client::{KvError, Snapshot};
 use tokio::time::Instant;
 
 use super::Session;
+use super::effects::with_sleep;
 use super::query::Stop;
 use crate::catalog::Table;
 use crate::executor::{self, Rows, Written, sql_error};
@@ -28,7 +29,7 @@ impl Session {
                     executor::write(plan, context, fresh, &mut open.kv, self.node.ids(), false);
                 let written = self
                     .kill
-                    .guard(None, write)
+                    .guard(None, with_sleep(&self.eval, write))
                     .await
                     .inspect_err(|_| open.kv.rollback_to(before))?;
                 targets.iter().for_each(|table| open.note_write(table, written.affected));
@@ -96,7 +97,7 @@ impl Session {
     ) -> Result<Written, Stop> {
         let mut transaction = self.new_transaction().kv;
         let write = executor::write(plan, context, fresh, &mut transaction, self.node.ids(), true);
-        let written = match self.kill.guard(None, write).await {
+        let written = match self.kill.guard(None, with_sleep(&self.eval, write)).await {
             Ok(written) => written,
             Err(error) => {
                 // The client's next statement must not find the locks of this one.

@@ -232,7 +232,7 @@ fn plain(name: TypeName) -> TypeSpec {
     }
 }
 
-fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
+pub fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
     use TypeName::*;
     if cursor.eat("BOOL") || cursor.eat("BOOLEAN") {
         return Ok(TypeSpec { length: Some(1), ..plain(TinyInt) });

@@ -5,6 +5,7 @@ mod column;
 mod statement;
 mod table;
 
+pub use column::data_type;
 pub use statement::parse;
 
 use crate::catalog::{CheckOption, Definer};

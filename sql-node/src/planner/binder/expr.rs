@@ -1,17 +1,15 @@
-//! Expressions. `compute` infers every type: this module only resolves names and spells out rows.
+//! Expressions. `compute` infers every type: this module only resolves names.
 
 use copra_compute::operators::AggregateFunction;
 use copra_compute::{
     Coercibility, Collation, DataType, ErrorCode, Expr, Result, SqlError, TypeKind, Value,
 };
 
+use super::row::compare_rows;
 use super::scope::{TableColumns, unknown_column};
 use super::{Binder, MAX_NESTED_EXPRESSIONS, too_complex};
-use crate::parser::ast::{self, CastType, Comparison, Literal};
+use crate::parser::ast::{self, CastType, Literal};
 use crate::planner::logical::columns_of;
-
-/// The columns of a row that is compared with `<` or `>`, which nests one test in another for each.
-const MAX_ORDERED_ROW: usize = 100;
 
 /// What `compute` calls the operators. SQL has no functions of these names.
 const OPERATOR_NAMES: &str = "and or xor not eq ne lt le gt ge nulleq istrue isfalse in between like case plus minus mul \
@@ -32,6 +30,21 @@ impl Binder<'_> {
         exprs.iter().map(|expr| self.expr(expr)).collect()
     }
 
+    /// An expression that some rows may not evaluate, and which must then raise no error.
+    fn branch(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let was_in_branch = std::mem::replace(&mut self.block().in_branch, true);
+        let bound = self.expr(expr);
+        self.block().in_branch = was_in_branch;
+        bound
+    }
+
+    /// Expressions of which only the first is sure to be evaluated.
+    fn alternatives(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Expr>> {
+        let bind =
+            |(position, expr)| if position == 0 { self.expr(expr) } else { self.branch(expr) };
+        exprs.iter().enumerate().map(bind).collect()
+    }
+
     /// An expression that decides whether a row is kept.
     pub(super) fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let bound = self.expr(expr)?;
@@ -44,19 +57,18 @@ impl Binder<'_> {
             ast::Expr::Column(name) => self.column(name),
             ast::Expr::Parameter(index) => Ok(self.parameter(*index)),
             ast::Expr::Variable(variable) => self.variable(variable),
-            ast::Expr::Assign { .. } => Err(SqlError::unsupported(
-                "assigning a user variable anywhere but in a whole select item",
-            )),
+            ast::Expr::Assign { name, value } => self.assignment(name, value),
             ast::Expr::Default(Some(name)) => self.default_of(name),
             ast::Expr::Default(None) => {
                 Err(SqlError::new(ErrorCode::Parse, "DEFAULT cannot be part of an expression"))
             }
             ast::Expr::Inserted(name) => self.inserted(name),
             ast::Expr::And(terms) => Expr::and(self.exprs(terms)?),
-            ast::Expr::Or(terms) => Expr::or(self.exprs(terms)?),
+            ast::Expr::Or(terms) => Expr::or(self.alternatives(terms)?),
             ast::Expr::Not(value) => Expr::call("not", vec![self.expr(value)?]),
             ast::Expr::Compare { op, left, right } => {
-                compare_rows(*op, self.row(left)?, self.row(right)?)
+                let left = self.row(left)?;
+                compare_rows(*op, left.values, self.row_like(right, &left.shape)?)
             }
             ast::Expr::Between { value, low, high } => {
                 Expr::call("between", vec![self.expr(value)?, self.expr(low)?, self.expr(high)?])
@@ -88,7 +100,10 @@ impl Binder<'_> {
         if let Some(function) = AggregateFunction::from_name(&call.name) {
             return self.aggregate(function, call);
         }
-        let mut args = self.exprs(&call.args)?;
+        let mut args = match call.name.as_str() {
+            "if" | "ifnull" | "coalesce" => self.alternatives(&call.args)?,
+            _ => self.exprs(&call.args)?,
+        };
         match call.name.as_str() {
             name if OPERATOR_NAMES.split(' ').any(|operator| operator == name) => Err(
                 SqlError::new(ErrorCode::SpDoesNotExist, format!("FUNCTION {name} does not exist")),
@@ -102,30 +117,6 @@ impl Binder<'_> {
         }
     }
 
-    /// The columns of something that may be a row.
-    pub(super) fn row(&mut self, expr: &ast::Expr) -> Result<Vec<Expr>> {
-        match expr {
-            ast::Expr::Row(items) if items.iter().any(|item| matches!(item, ast::Expr::Row(_))) => {
-                Err(SqlError::unsupported("nested rows"))
-            }
-            ast::Expr::Row(items) => self.exprs(items),
-            ast::Expr::Subquery(query) => self.scalar_subquery(query),
-            _ => Ok(vec![self.expr(expr)?]),
-        }
-    }
-
-    fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {
-        let mut values = self.row(value)?;
-        if values.len() == 1 {
-            values.extend(self.exprs(list)?);
-            return Expr::call("in", values);
-        }
-        let tests = list
-            .iter()
-            .map(|item| compare_rows(Comparison::Equal, values.clone(), self.row(item)?));
-        Expr::or(tests.collect::<Result<_>>()?)
-    }
-
     fn case(
         &mut self,
         operand: Option<&ast::Expr>,
@@ -133,11 +124,12 @@ impl Binder<'_> {
         otherwise: Option<&ast::Expr>,
     ) -> Result<Expr> {
         let operand = operand.map(|operand| self.expr(operand)).transpose()?;
-        let branches = branches
-            .iter()
-            .map(|(when, then)| Ok((self.expr(when)?, self.expr(then)?)))
-            .collect::<Result<_>>()?;
-        Expr::case(operand, branches, otherwise.map(|otherwise| self.expr(otherwise)).transpose()?)
+        let mut bound = Vec::with_capacity(branches.len());
+        for (when, then) in branches {
+            let when = if bound.is_empty() { self.expr(when)? } else { self.branch(when)? };
+            bound.push((when, self.branch(then)?));
+        }
+        Expr::case(operand, bound, otherwise.map(|otherwise| self.branch(otherwise)).transpose()?)
     }
 
     /// While a statement is only being prepared, a parameter is a string of unknown value.
@@ -248,39 +240,6 @@ impl Binder<'_> {
             .map(|slot| row.expr(slot))
             .ok_or_else(|| unknown_column(name, clause))
     }
-}
-
-/// Compares two rows, which may be of one column each.
-pub(super) fn compare_rows(op: Comparison, left: Vec<Expr>, right: Vec<Expr>) -> Result<Expr> {
-    if left.len() != right.len() {
-        return Err(operand_columns(left.len()));
-    }
-    let test = |name, (left, right): (Expr, Expr)| Expr::call(name, vec![left, right]);
-    let (name, strict) = match op {
-        Comparison::Equal => ("eq", None),
-        Comparison::NotEqual => ("ne", None),
-        Comparison::NullSafeEqual => ("nulleq", None),
-        Comparison::Less => ("lt", Some("lt")),
-        Comparison::LessOrEqual => ("le", Some("lt")),
-        Comparison::Greater => ("gt", Some("gt")),
-        Comparison::GreaterOrEqual => ("ge", Some("gt")),
-    };
-    let mut pairs = left.into_iter().zip(right);
-    let Some(strict) = strict else {
-        let mut tests = pairs.map(|pair| test(name, pair)).collect::<Result<Vec<_>>>()?;
-        return match op {
-            _ if tests.len() == 1 => Ok(tests.remove(0)),
-            Comparison::NotEqual => Expr::or(tests),
-            _ => Expr::and(tests),
-        };
-    };
-    if pairs.len() > MAX_ORDERED_ROW {
-        return Err(too_complex("columns in a compared row", MAX_ORDERED_ROW));
-    }
-    let last = test(name, pairs.next_back().ok_or_else(|| operand_columns(1))?)?;
-    pairs.rev().try_fold(last, |rest, pair| {
-        Expr::or(vec![test(strict, pair.clone())?, Expr::and(vec![test("eq", pair)?, rest])?])
-    })
 }
 
 fn cast(value: Expr, target: &CastType) -> Result<Expr> {

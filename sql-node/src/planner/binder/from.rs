@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use copra_compute::json::table::JsonTable;
 use copra_compute::operators::JoinKind;
 use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, Value};
 
@@ -36,6 +37,11 @@ impl Binder<'_> {
                 self.block().scope = if *lateral { earlier.clone() } else { Scope::default() };
                 let relation = self.query(query)?;
                 derived_table(relation, None, alias.as_str().into(), columns)
+            }
+            ast::TableRef::Json { document, table, alias } => {
+                self.block().scope = earlier.clone();
+                let relation = self.in_block(|binder| binder.json_table(document, table))?;
+                derived_table(relation, None, alias.as_str().into(), &[])
             }
             ast::TableRef::Join(join) => self.join(join, earlier),
         }
@@ -174,6 +180,21 @@ impl Binder<'_> {
         Relation { node: Node::leaf(Op::Values { columns, rows: Arc::new(rows) }), fields }
     }
 
+    fn json_table(&mut self, document: &ast::Expr, table: &Arc<JsonTable>) -> Result<Relation> {
+        let document = self.expr(document)?;
+        let source = self.attach_subqueries(Node::one_row(), [&document]);
+        let fields: Vec<Field> = (table.all_columns().into_iter())
+            .map(|column| self.field(column.name.clone(), column.ty.clone()))
+            .collect();
+        let columns = fields.iter().map(|field| field.id).collect();
+        let mut node = Node::leaf(Op::JsonTable { document, table: table.clone(), columns });
+        if !source.inputs.is_empty() {
+            node = source
+                .join(node, Join { correlated: true, ..Join::new(JoinKind::Inner, Vec::new()) });
+        }
+        Ok(Relation { node, fields })
+    }
+
     /// A new output column that comes from no table.
     pub(super) fn field(&mut self, name: String, ty: DataType) -> Field {
         Field { id: self.columns.add(ty.clone()), column: ResultColumn::computed(name, ty) }
@@ -244,6 +265,7 @@ fn has_lateral(from: &ast::TableRef) -> bool {
     match from {
         ast::TableRef::Named { .. } | ast::TableRef::Past { .. } => false,
         ast::TableRef::Derived { lateral, .. } => *lateral,
+        ast::TableRef::Json { .. } => true,
         ast::TableRef::Join(join) => has_lateral(&join.left) || has_lateral(&join.right),
     }
 }

@@ -15,6 +15,7 @@ mod lock;
 mod modify;
 mod past;
 mod query;
+mod row;
 mod scope;
 mod select;
 mod set_operation;
@@ -116,6 +117,8 @@ struct Block {
     in_aggregate: bool,
     /// Inside the arguments or the window of a window function.
     in_window: bool,
+    /// Inside a branch of CASE or its like, which a row may not take.
+    in_branch: bool,
     items: Vec<Item>,
     group_by: Vec<Expr>,
     /// The arguments of GROUPING(), and the columns that stand for its results.

@@ -24,19 +24,13 @@ impl<'q> Tail<'q> {
 }
 
 impl Binder<'_> {
-    /// A query that is a whole statement, and the user variables that its columns are stored in.
-    pub fn outermost_query(
-        &mut self,
-        query: &ast::Query,
-    ) -> Result<(Relation, Vec<(usize, String)>)> {
-        self.variables.is_enabled = matches!(query.body, QueryBody::Select(_));
+    /// A query that is a whole statement.
+    pub fn outermost_query(&mut self, query: &ast::Query) -> Result<Relation> {
         let relation = self.query(query)?;
-        let mut variables = self.variables.assigned_columns();
         if !query.into.is_empty() && query.into.len() != relation.fields.len() {
             return Err(super::set_operation::different_widths());
         }
-        variables.extend(query.into.iter().cloned().enumerate());
-        Ok((relation, variables))
+        Ok(relation)
     }
 
     pub fn query(&mut self, query: &ast::Query) -> Result<Relation> {
@@ -104,9 +98,15 @@ impl Binder<'_> {
     }
 
     pub(super) fn limit(&mut self, node: Node, limit: Option<&ast::Limit>) -> Result<Node> {
-        let Some(ast::Limit { offset, count }) = limit else { return Ok(node) };
+        let Some(limit) = limit else { return Ok(node) };
+        let (offset, count) = self.offset_and_count(limit)?;
+        Ok(node.then(Op::Limit { offset, count }))
+    }
+
+    pub fn offset_and_count(&mut self, limit: &ast::Limit) -> Result<(u64, u64)> {
+        let ast::Limit { offset, count } = limit;
         let offset =
             offset.as_ref().map(|offset| self.count(offset, "LIMIT")).transpose()?.unwrap_or(0);
-        Ok(node.then(Op::Limit { offset, count: self.count(count, "LIMIT")? }))
+        Ok((offset, self.count(count, "LIMIT")?))
     }
 }

@@ -109,7 +109,7 @@ impl Binder<'_> {
             match item {
                 SelectItem::Wildcard(table) => self.wildcard(table.as_ref())?,
                 SelectItem::Expr { expr, name, aliased } => {
-                    let bound = self.item_expr(expr)?;
+                    let bound = self.expr(expr)?;
                     let block = self.block();
                     let slot = bound.as_column().filter(|_| matches!(expr, ast::Expr::Column(_)));
                     block.items.push(match slot.and_then(|id| block.scope.slot_of(id)) {

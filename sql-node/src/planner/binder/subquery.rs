@@ -1,13 +1,13 @@
 //! Subqueries in expressions. Each becomes a join that adds the columns which stand for it.
 
-use copra_compute::operators::JoinKind;
+use copra_compute::operators::{AggregateCall, AggregateFunction, JoinKind};
 use copra_compute::{DataType, Expr, Result};
 
-use super::expr::compare_rows;
-use super::{Binder, Clause, MAX_PLAN_DEPTH, too_complex};
+use super::row::{Row, compare_rows};
+use super::{Binder, Clause, MAX_PLAN_DEPTH, Relation, too_complex};
 use crate::parser::ast;
 use crate::planner::logical::{ColumnId, ColumnSet, Join, Node, Op, columns_of, uses_any};
-use crate::planner::properties::has_exactly_one_row;
+use crate::planner::properties::{has_exactly_one_row, max_rows};
 
 /// A subquery that is bound, but not yet joined to the rows of its block.
 pub(super) struct Subquery {
@@ -47,6 +47,9 @@ impl Binder<'_> {
     /// The columns of a subquery that yields at most one row.
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Vec<Expr>> {
         let relation = self.query(query)?;
+        if self.block().in_branch && max_rows(&relation.node).is_none_or(|rows| rows > 1) {
+            return self.counted_subquery(relation);
+        }
         // New ids, because a field may be a column of the outer query, which an empty result must not null.
         let items: Vec<_> = relation
             .fields
@@ -63,6 +66,29 @@ impl Binder<'_> {
         Ok(values)
     }
 
+    /// A join would fail on a second row even for the outer rows that never use the subquery. So its
+    /// rows are counted instead, and it is an error only to use a value that is one of several.
+    fn counted_subquery(&mut self, relation: Relation) -> Result<Vec<Expr>> {
+        let first = |expr| (AggregateFunction::AnyValue, vec![expr]);
+        let firsts = relation.fields.iter().map(|field| first(field.expr()));
+        let mut calls = Vec::new();
+        for (function, args) in
+            std::iter::once((AggregateFunction::Count, Vec::new())).chain(firsts)
+        {
+            let call = AggregateCall::new(function, args, false)?;
+            calls.push((self.columns.add(call.result_type()), call));
+        }
+        let outputs: Vec<ColumnId> = calls.iter().map(|call| call.0).collect();
+        let [rows, values] = [&outputs[..1], &outputs[1..]]
+            .map(|ids| ids.iter().map(|id| self.columns.reference(*id)).collect::<Vec<_>>());
+        self.add_subquery(Subquery {
+            node: relation.node.then(Op::Aggregate { keys: Vec::new(), calls }),
+            join: Join::new(JoinKind::Scalar, Vec::new()),
+            outputs,
+        })?;
+        Ok(values.into_iter().map(|value| Expr::single_row(value, rows[0].clone())).collect())
+    }
+
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
         let relation = self.query(query)?;
         self.marked_subquery(relation.node, None)
@@ -74,13 +100,13 @@ impl Binder<'_> {
         value: &ast::Expr,
         query: &ast::Query,
     ) -> Result<Expr> {
-        let values = self.row(value)?;
+        let Row { values, shape } = self.row(value)?;
         if values.len() > 1 && op != ast::Comparison::Equal {
             return Err(super::expr::operand_columns(1));
         }
         let relation = self.query(query)?;
-        let membership =
-            compare_rows(op, values, relation.fields.iter().map(|field| field.expr()).collect())?;
+        let fields = Row::flat(relation.fields.iter().map(|field| field.expr()).collect());
+        let membership = compare_rows(op, values, fields.shaped(&shape)?)?;
         self.marked_subquery(relation.node, Some(membership))
     }
 

@@ -1,54 +1,80 @@
-//! Reading user variables, and assigning them in a select list.
+//! Reading and assigning user variables.
 //!
-//! A plan holds a variable as a constant, and the session stores an assigned column when the query
-//! ends. That is the same as MySQL's row-by-row assignment unless a query over tables both reads
-//! and assigns a variable, as in `@n := @n + 1`, which is therefore refused.
+//! A variable that the statement never assigns is a constant of the plan, and can narrow a scan.
+//! Any other is read anew for each row, as the one type that holds all the values it may have.
+//! Neither is known until the whole statement has been seen, so one that reads a variable and later
+//! assigns it, as `@n := @n + 1` does, is bound again.
 
 use std::sync::Arc;
 
-use copra_compute::{Expr, Result, SqlError};
-use foldhash::HashSet;
+use copra_compute::{DataType, Decimal, Expr, Result, TypeKind};
+use foldhash::{HashMap, HashSet};
 
 use super::Binder;
 use crate::catalog::Table;
 use crate::parser::ast::{self, Variable};
+use crate::planner::Context;
+
+/// Enough for `@x := @x * 1.1` to reach the greatest scale.
+const MOST_PASSES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Variables {
-    /// The statement is a plain SELECT, whose items may assign.
-    pub is_enabled: bool,
+    /// The type of each variable that is assigned.
+    assigned: HashMap<String, DataType>,
     read: HashSet<String>,
-    assigned: Vec<Assigned>,
+    /// One that has been read has since got a new type.
+    is_stale: bool,
+    /// The fields that LOAD DATA has put in variables.
+    loaded: HashMap<String, Expr>,
 }
 
-struct Assigned {
-    name: String,
-    column: usize,
-    /// What later items read, if there is only one row and its value is known.
-    value: Option<Expr>,
-}
-
-impl Variables {
-    pub fn assigned_columns(&self) -> Vec<(usize, String)> {
-        self.assigned.iter().map(|assigned| (assigned.column, assigned.name.clone())).collect()
-    }
-}
-
-fn read_and_assigned() -> SqlError {
-    SqlError::unsupported("reading a user variable in the query that assigns it")
-}
-
-impl Binder<'_> {
-    pub(super) fn variable(&mut self, variable: &Variable) -> Result<Expr> {
-        if let Variable::User(name) = variable {
-            if let Some(assigned) =
-                self.variables.assigned.iter().rfind(|assigned| assigned.name == *name)
-            {
-                return assigned.value.clone().ok_or_else(read_and_assigned);
+impl<'a> Binder<'a> {
+    /// Runs `bind` on new binders until the types of the variables have settled.
+    pub fn settled<T>(
+        context: &'a dyn Context,
+        bind: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<(T, Self)> {
+        let mut binder = Self::new(context);
+        let mut bound = bind(&mut binder)?;
+        for _ in 1..MOST_PASSES {
+            if !binder.variables.is_stale {
+                break;
             }
-            self.variables.read.insert(name.clone());
+            let variables =
+                Variables { assigned: binder.variables.assigned, ..Variables::default() };
+            binder = Self { variables, ..Self::new(context) };
+            bound = bind(&mut binder)?;
         }
-        self.context.variable(variable)
+        Ok((bound, binder))
+    }
+
+    pub(super) fn variable(&mut self, variable: &Variable) -> Result<Expr> {
+        let initial = self.context.variable(variable)?;
+        let Variable::User(name) = variable else { return Ok(initial) };
+        self.variables.read.insert(name.clone());
+        Ok(match (self.variables.assigned.get(name), self.variables.loaded.get(name)) {
+            (_, Some(field)) => field.clone(),
+            (Some(ty), None) => Expr::variable(name, initial, ty.clone()),
+            (None, None) => initial,
+        })
+    }
+
+    /// `@name := value`.
+    pub(super) fn assignment(&mut self, name: &str, value: &ast::Expr) -> Result<Expr> {
+        let initial = self.context.variable(&Variable::User(name.to_owned()))?;
+        let value = self.expr(value)?;
+        let Variables { assigned, read, is_stale, .. } = &mut self.variables;
+        let (before, new) = (assigned.get(name), value.ty().in_variable());
+        let mut ty = DataType::common(&[before.unwrap_or(initial.ty()), &new])
+            .map_or(new, |common| common.in_variable())
+            .with_nullable(true);
+        if ty.kind == TypeKind::Decimal {
+            ty.length = Decimal::MAX_PRECISION;
+        }
+        *is_stale |= before != Some(&ty) && read.contains(name);
+        assigned.insert(name.to_owned(), ty);
+        Expr::assignment(name, value)
     }
 
     /// Binds what LOAD DATA's SET gives to `column`. Each of `variables` reads a column of `table`.
@@ -63,26 +89,9 @@ impl Binder<'_> {
             return self.default_value(&table.columns[column]);
         }
         for (name, column) in variables.iter().cloned() {
-            let value = Some(Expr::column(column, table.columns[column].data_type.clone()));
-            self.variables.assigned.push(Assigned { name, column, value });
+            let field = Expr::column(column, table.columns[column].data_type.clone());
+            self.variables.loaded.insert(name, field);
         }
         self.standalone_expr(value, Some(table))
-    }
-
-    /// Binds the block's next select item.
-    pub(super) fn item_expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let is_outermost = self.variables.is_enabled && self.nested_queries == 1;
-        let (ast::Expr::Assign { name, value }, true) = (expr, is_outermost) else {
-            return self.expr(expr);
-        };
-        let bound = self.expr(value)?;
-        let has_tables = !self.block().scope.tables.is_empty();
-        if has_tables && self.variables.read.contains(name) {
-            return Err(read_and_assigned());
-        }
-        let value = (!has_tables && bound.is_constant()).then(|| bound.fold(self.context.eval()));
-        let column = self.block().items.len();
-        self.variables.assigned.push(Assigned { name: name.clone(), column, value });
-        Ok(bound)
     }
 }

@@ -205,6 +205,7 @@ fn reads(body: &QueryBody, table: &str) -> bool {
         match from {
             ast::TableRef::Named { name, .. } => name.database.is_none() && name.name == table,
             ast::TableRef::Past { .. } | ast::TableRef::Derived { .. } => false,
+            ast::TableRef::Json { .. } => false,
             ast::TableRef::Join(join) => names(&join.left, table) || names(&join.right, table),
         }
     }

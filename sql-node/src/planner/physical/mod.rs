@@ -75,7 +75,7 @@ impl Plan {
     }
 
     /// Puts on top an operator that only drops or reorders rows.
-    fn then(self, operator: Operator, estimated_rows: f64) -> Self {
+    pub(super) fn then(self, operator: Operator, estimated_rows: f64) -> Self {
         let types = self.types.clone();
         Self::new(operator, vec![self], types, estimated_rows)
     }
@@ -131,6 +131,16 @@ impl<'a> Builder<'a> {
                 let operator =
                     Operator::WorkingTable { table, columns: (0..columns.len()).collect() };
                 Ok(leaf(operator, columns.clone(), self.estimator.output_rows(&node.op, &[])))
+            }
+            Op::JsonTable { ref document, ref table, ref columns } => {
+                let rows = self.estimator.output_rows(&node.op, &[]);
+                let types = columns.iter().map(|id| self.columns.ty(*id).clone()).collect();
+                let operator = Operator::JsonTable {
+                    document: self.resolve(document, &[]),
+                    table: table.clone(),
+                };
+                let plan = Plan::new(operator, Vec::new(), types, rows);
+                Ok(Built { plan, columns: columns.clone(), sorted: false })
             }
             Op::Aggregate { keys, calls } if keys.is_empty() && calls.is_empty() => {
                 Ok(leaf(Operator::Values(Arc::new(vec![Vec::new()])), Vec::new(), 1.0))
@@ -412,6 +422,7 @@ impl<'a> Builder<'a> {
 fn passed_down(op: &Op, want: &Want) -> Want {
     let lookup = want.lookup.clone();
     match op {
+        _ if op.is_stateful() => Want::default(),
         Op::Filter(_) | Op::Lock(_) => want.clone(),
         Op::Window(_) => Want { order: want.order.clone(), ..Want::default() },
         Op::Project(items) => {
@@ -437,7 +448,9 @@ fn pick(plan: &mut Plan, picked: &[usize]) -> bool {
     match &mut plan.operator {
         _ if picked.iter().copied().eq(0..plan.types.len()) => {}
         _ if has_repeats => return false,
-        Operator::Projection(exprs) => select(exprs, picked),
+        Operator::Projection(exprs) if !exprs.iter().any(Expr::is_stateful) => {
+            select(exprs, picked)
+        }
         Operator::HashJoin(join)
         | Operator::MergeJoin { join, .. }
         | Operator::IndexJoin { join, .. }

@@ -1,6 +1,6 @@
 //! Removes sorts whose order nothing above can see, and sort keys that order nothing.
 //!
-//! It holds back under a LIMIT, a window and GROUP_CONCAT, all of which can see it.
+//! It holds back under a LIMIT, a window, GROUP_CONCAT and `@n := @n + 1`, all of which can see it.
 
 use copra_compute::Result;
 use copra_compute::operators::AggregateFunction;
@@ -13,6 +13,10 @@ pub fn apply(node: Node, _: &mut Rewriter) -> Result<Node> {
 }
 
 fn visit(mut node: Node, order_is_seen: bool) -> Result<Node> {
+    if node.op.is_stateful() {
+        // Even through a join, as that is how the variable gets its first value.
+        return Ok(node);
+    }
     let input_order_is_seen = match &mut node.op {
         Op::Sort(keys) => {
             keys.retain(|key| key.expr.as_literal().is_none());

@@ -4,6 +4,7 @@
 mod decorrelate;
 mod drop_projections;
 mod drop_sorts;
+mod enum_positions;
 mod factor_disjunctions;
 mod fold_constants;
 mod merge_projections;
@@ -39,6 +40,7 @@ const RULES: &[Rule] = &[
     simplify_subqueries::apply,
     decorrelate::apply,
     push_predicates::apply,
+    enum_positions::apply,
     // Pushing a condition through a projection can leave it constant.
     fold_constants::apply,
     drop_sorts::apply,
@@ -66,25 +68,32 @@ const MAX_INLINED_SIZE: u32 = 256;
 
 /// The columns that an operator computes, for rewriting expressions over its output into
 /// expressions over its input.
-struct Definitions<'a>(HashMap<ColumnId, &'a Expr>);
+struct Definitions<'a> {
+    exprs: HashMap<ColumnId, &'a Expr>,
+    /// Nothing may pass an operator that numbers its rows, or do without it.
+    is_stateful: bool,
+}
 
 impl<'a> Definitions<'a> {
     fn new(items: &'a [(ColumnId, Expr)]) -> Self {
-        Self(items.iter().map(|(id, expr)| (*id, expr)).collect())
+        Self {
+            exprs: items.iter().map(|(id, expr)| (*id, expr)).collect(),
+            is_stateful: items.iter().any(|item| item.1.is_stateful()),
+        }
     }
 
     /// `None` if the result would be too large, or would evaluate something like RAND() anew.
     fn inline(&self, expr: &Expr) -> Option<Expr> {
-        let (mut added, mut repeatable) = (0, true);
+        let (mut added, mut repeatable) = (0, !self.is_stateful);
         expr.for_each_column(&mut |id| {
-            if let Some(definition) = self.0.get(&id).filter(|_| added <= MAX_INLINED_SIZE) {
+            if let Some(definition) = self.exprs.get(&id).filter(|_| added <= MAX_INLINED_SIZE) {
                 added += definition.size() - 1;
                 repeatable &= definition.is_deterministic();
             }
         });
         let is_small = added == 0 || added + expr.size() <= MAX_INLINED_SIZE;
         (repeatable && is_small).then(|| {
-            expr.map_columns(&mut |id, ty| match self.0.get(&id) {
+            expr.map_columns(&mut |id, ty| match self.exprs.get(&id) {
                 Some(definition) if definition.as_column() != Some(id) => (*definition).clone(),
                 _ => Expr::column(id, ty.clone()),
             })
@@ -94,7 +103,7 @@ impl<'a> Definitions<'a> {
     /// Inlines all of `exprs`, or changes nothing and returns false.
     fn inline_all(&self, exprs: Vec<&mut Expr>) -> bool {
         let inlined: Option<Vec<Expr>> = exprs.iter().map(|expr| self.inline(expr)).collect();
-        let Some(inlined) = inlined else { return false };
+        let Some(inlined) = inlined.filter(|_| !self.is_stateful) else { return false };
         exprs.into_iter().zip(inlined).for_each(|(expr, new)| *expr = new);
         true
     }

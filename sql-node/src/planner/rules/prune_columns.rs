@@ -1,6 +1,7 @@
 //! Removes the columns that nothing uses, and the joins and windows that only add such columns.
 //!
-//! It holds back from the keys of an aggregate, which decide how many rows there are.
+//! It holds back from the keys of an aggregate, which decide how many rows there are, and from
+//! assignments to variables.
 
 use copra_compute::Result;
 use copra_compute::operators::JoinKind;
@@ -18,8 +19,8 @@ fn prune(mut node: Node, wanted: &ColumnSet, columns: &Columns) -> Node {
     let mut needed = ColumnSet::new();
     match &mut node.op {
         Op::Scan(scan) => scan.columns.retain(is_wanted),
-        Op::Values { .. } | Op::WorkingTable { .. } => {}
-        Op::Project(items) => items.retain(|item| is_wanted(&item.0)),
+        Op::Values { .. } | Op::JsonTable { .. } | Op::WorkingTable { .. } => {}
+        Op::Project(items) => items.retain(|item| is_wanted(&item.0) || item.1.is_stateful()),
         Op::Aggregate { calls, .. } => calls.retain(|call| is_wanted(&call.0)),
         Op::Expand { columns, copies } => {
             copies.iter_mut().for_each(|copy| retain_wanted(copy, columns, wanted));

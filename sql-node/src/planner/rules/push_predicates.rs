@@ -29,6 +29,9 @@ fn push(mut node: Node, mut conditions: Vec<Expr>) -> Result<Node> {
         Op::Filter(own) => {
             let (movable, fixed): (Vec<_>, Vec<_>) =
                 own.iter().flat_map(|own| terms(own, "and")).partition(Expr::is_deterministic);
+            if fixed.iter().any(Expr::is_stateful) {
+                return Ok(push(node.into_input(), movable)?.filter(fixed).filter(conditions));
+            }
             conditions.splice(..0, movable);
             return Ok(push(node.into_input(), conditions)?.filter(fixed));
         }
