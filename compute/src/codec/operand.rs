@@ -99,7 +99,7 @@ pub fn fold(base: Option<&[u8]>, mut operands: &[u8], out: &mut Vec<u8>) -> Resu
     }
     if out.len() - start > MAX_FOLDED_BYTES {
         out.truncate(start);
-        let message = "A merged row has grown past 1 GiB. Replace or delete it.";
+        let message = "A merged row has grown past 1 GiB.";
         return Err(SqlError::new(ErrorCode::TooBigRowSize, message));
     }
     Ok(())

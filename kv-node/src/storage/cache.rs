@@ -2,13 +2,14 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::cells::ColumnKey;
+use super::delta::{Delta, DeltaKey};
 use super::error::Result;
-use super::merge::{DeltaKey, Segment};
 use super::part::PageId;
 
 /// Which piece of a page.
@@ -35,7 +36,9 @@ const ENTRY_OVERHEAD_BYTES: usize = 256;
 /// Only sizes the cache's bookkeeping.
 const TYPICAL_ENTRY_BYTES: u64 = 32 << 10;
 /// Deltas get one part in this many of the budget.
-const DELTA_SHARE: u64 = 16;
+const DELTA_SHARE: u64 = 8;
+/// The cache gives way to the row stores in steps of one part in this many, down to half.
+const SHRINK_STEPS: u64 = 32;
 
 #[derive(Clone)]
 struct Weighed<T> {
@@ -61,13 +64,26 @@ fn byte_cache<K: Eq + std::hash::Hash, T: Clone>(bytes: u64) -> ByteCache<K, T> 
 
 pub(super) struct PageCache {
     pieces: ByteCache<(PageId, Piece), Arc<dyn Any + Send + Sync>>,
-    deltas: ByteCache<DeltaKey, Arc<[Segment]>>,
+    deltas: ByteCache<DeltaKey, Arc<Delta>>,
+    budget: u64,
+    steps_shrunk: AtomicU64,
 }
 
 impl PageCache {
     pub fn new(bytes: u64) -> Self {
         let for_deltas = bytes / DELTA_SHARE;
-        Self { pieces: byte_cache(bytes - for_deltas), deltas: byte_cache(for_deltas) }
+        let (pieces, deltas) = (byte_cache(bytes - for_deltas), byte_cache(for_deltas));
+        Self { pieces, deltas, budget: bytes, steps_shrunk: AtomicU64::new(0) }
+    }
+
+    /// Shrinks by what the row stores hold, so that a large write adds little to the node's memory.
+    pub fn make_room(&self, row_store_bytes: u64) {
+        let step_bytes = self.budget / SHRINK_STEPS;
+        let steps = row_store_bytes.checked_div(step_bytes).unwrap_or(0).min(SHRINK_STEPS / 2);
+        if self.steps_shrunk.load(Ordering::Relaxed) != steps {
+            self.steps_shrunk.store(steps, Ordering::Relaxed);
+            self.pieces.set_capacity(self.budget - self.budget / DELTA_SHARE - steps * step_bytes);
+        }
     }
 
     pub fn get<T: Cached>(&self, page: PageId, piece: Piece) -> Option<Arc<T>> {
@@ -96,12 +112,12 @@ impl PageCache {
         self.pieces.remove(&(page, piece));
     }
 
-    pub fn delta(&self, key: &DeltaKey) -> Option<Arc<[Segment]>> {
+    pub fn delta(&self, key: &DeltaKey) -> Option<Arc<Delta>> {
         self.deltas.get(key).map(|entry| entry.value)
     }
 
-    pub fn insert_delta(&self, key: DeltaKey, value: Arc<[Segment]>) {
-        let bytes = size_of_val(&*value) + key.heap_bytes();
+    pub fn insert_delta(&self, key: DeltaKey, value: Arc<Delta>) {
+        let bytes = value.heap_bytes() + key.heap_bytes();
         self.deltas.insert(key, Weighed { bytes, value });
     }
 

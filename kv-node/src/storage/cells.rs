@@ -1,7 +1,8 @@
 //! A page's values as columns, and back. Rows describe themselves, so no schema is needed.
 //!
 //! The round trip is exact for any bytes: a value that is not a plain, canonically encoded row is
-//! kept whole, in a column of its own.
+//! kept whole, in a column of its own. Merge operands are kept whole in another, and leave the
+//! other columns as a delete does.
 
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub(super) struct ColumnKey {
 impl ColumnKey {
     /// Holds the values that are kept whole.
     pub const OPAQUE: Self = Self { id: ColumnId::MAX, physical: PhysicalType::Binary };
+    /// Holds merge operands. No row's column has this id or a higher one.
+    const OPERANDS: Self = Self { id: ColumnId::MAX - 1, physical: PhysicalType::Binary };
 }
 
 pub(super) struct Column {
@@ -54,13 +57,14 @@ impl Cells {
         let mut shredder = Shredder { columns: Vec::new(), kinds };
         let (mut cells, mut scratch) = (Vec::new(), Vec::new());
         for (row, kind) in kinds.iter().enumerate() {
-            if *kind == Kind::Put {
-                let value = values.value(row);
-                if !parse_exactly(value, &mut cells, &mut scratch) {
-                    cells.clear();
-                    cells.push((ColumnKey::OPAQUE.id, Cell::Bytes(value)));
+            let value = values.value(row);
+            match kind {
+                Kind::Put if parse_exactly(value, &mut cells, &mut scratch) => {
+                    shredder.push(row, &cells);
                 }
-                shredder.push(row, &cells);
+                Kind::Put => shredder.push(row, &[(ColumnKey::OPAQUE.id, Cell::Bytes(value))]),
+                Kind::Merge => shredder.push(row, &[(ColumnKey::OPERANDS.id, Cell::Bytes(value))]),
+                Kind::Delete | Kind::Lock | Kind::Share => {}
             }
         }
         shredder.finish()
@@ -114,10 +118,10 @@ impl Cells {
         fn view(column: &Column) -> ColumnView<'_> {
             ColumnView::new(&*column.values)
         }
-        let columns = self.columns.iter().filter(|(key, _)| *key != ColumnKey::OPAQUE);
+        let columns = self.columns.iter().filter(|(key, _)| key.id < ColumnKey::OPERANDS.id);
         Assembler {
             columns: columns.map(|(key, column)| (key.id, &**column, view(column))).collect(),
-            opaque: self.get(ColumnKey::OPAQUE).map(view),
+            whole: [ColumnKey::OPAQUE, ColumnKey::OPERANDS].map(|key| self.get(key).map(view)),
         }
     }
 
@@ -144,15 +148,17 @@ impl Cells {
 
 pub(super) struct Assembler<'a> {
     columns: Vec<(ColumnId, &'a Column, ColumnView<'a>)>,
-    opaque: Option<ColumnView<'a>>,
+    whole: [Option<ColumnView<'a>>; 2],
 }
 
 impl Assembler<'_> {
-    /// Appends the value of the put at `row`.
+    /// Appends the value of the put or merge at `row`.
     #[inline]
     pub fn append(&self, row: usize, out: &mut Vec<u8>) {
-        if let Some(Cell::Bytes(value)) = self.opaque.map(|opaque| opaque.cell(row)) {
-            return out.extend_from_slice(value);
+        for column in self.whole.iter().flatten() {
+            if let Cell::Bytes(value) = column.cell(row) {
+                return out.extend_from_slice(value);
+            }
         }
         let mut writer = RowWriter::new(out);
         for (id, column, view) in &self.columns {
@@ -187,7 +193,7 @@ fn parse_exactly<'a>(
     scratch.clear();
     let mut writer = RowWriter::new(scratch);
     for (id, cell) in row.cells() {
-        if id == ColumnKey::OPAQUE.id || cells.last().is_some_and(|(last, _)| *last >= id) {
+        if id >= ColumnKey::OPERANDS.id || cells.last().is_some_and(|(last, _)| *last >= id) {
             return false;
         }
         writer.push(id, cell);

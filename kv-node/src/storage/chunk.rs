@@ -12,11 +12,11 @@ use super::merge;
 use super::node::Resources;
 use super::page::{PageBuilder, PageInfo, Versions};
 use super::part::{Body, Part};
-use super::version::Version;
+use super::version::{Kind, Version};
 use super::window::Windows;
 
 /// What a version costs in a chunk besides its key and value.
-const VERSION_OVERHEAD_BYTES: u64 = 32;
+pub(super) const VERSION_OVERHEAD_BYTES: u64 = 32;
 /// This many chunks of similar size are merged, so that a read has few to search.
 const MERGE_WIDTH: usize = 4;
 /// Larger chunks are left alone, which bounds the time that one merge adds to an apply.
@@ -26,6 +26,8 @@ const MAX_MERGED_BYTES: u64 = 2 << 20;
 pub(super) struct ChunkPage {
     pub versions: Versions,
     pub values: BinaryArray,
+    /// The most bytes of operands that one key has here.
+    pub deepest_chain: u64,
 }
 
 impl ChunkPage {
@@ -40,17 +42,26 @@ pub(super) struct ChunkBuilder {
     values: BinaryBuilder,
     infos: Vec<PageInfo>,
     pages: Vec<ChunkPage>,
+    /// Bytes of operands in the page: of its last key that has any, and the most of any key.
+    chain: u64,
+    deepest_chain: u64,
 }
 
 impl ChunkBuilder {
     pub fn new() -> Self {
         let values = BinaryBuilder::with_capacity(0, 0);
-        Self { page: PageBuilder::default(), values, infos: Vec::new(), pages: Vec::new() }
+        let (infos, pages) = (Vec::new(), Vec::new());
+        Self { page: PageBuilder::default(), values, infos, pages, chain: 0, deepest_chain: 0 }
     }
 
     pub fn push(&mut self, key: &[u8], version: Version, value: &[u8]) {
         if self.page.ends_before(key) {
             self.finish_page();
+        }
+        if version.kind == Kind::Merge {
+            let earlier = if self.page.last_key() == Some(key) { self.chain } else { 0 };
+            self.chain = earlier + value.len() as u64;
+            self.deepest_chain = self.deepest_chain.max(self.chain);
         }
         self.page.push(key, version, value.len(), None);
         self.values.append_value(value);
@@ -61,7 +72,8 @@ impl ChunkBuilder {
         let mut values = self.values.finish();
         values.shrink_to_fit();
         self.infos.push(info);
-        self.pages.push(ChunkPage { versions, values });
+        let deepest_chain = std::mem::take(&mut self.deepest_chain);
+        self.pages.push(ChunkPage { versions, values, deepest_chain });
     }
 
     /// `body` is [`Body::Chunk`] or [`Body::Excerpt`]. Returns `None` if nothing was pushed.

@@ -8,9 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use copra_compute::codec::operand;
 use copra_proto::ids::Timestamp;
 use smallvec::{SmallVec, smallvec};
 
+use super::chain::Chain;
 use super::error::Result;
 use super::page::{Keys, Summary};
 use super::part::{Page, Part};
@@ -25,7 +27,7 @@ const TYPICAL_VALUE_BYTES: usize = 64;
 pub struct Lookup {
     /// `None` if the key is deleted or was never written.
     pub value: Option<Bytes>,
-    /// Of the put or delete that was found; zero if there is none.
+    /// Of the newest put, delete or merge that was found; zero if there is none.
     pub commit_ts: Timestamp,
 }
 
@@ -39,11 +41,23 @@ pub struct VersionInfo {
     pub kind: Kind,
 }
 
-/// The newest put or delete of a key that has been seen so far.
-#[derive(Clone, Default)]
-struct Newest<'a> {
-    commit_ts: Timestamp,
-    value: Option<Value<'a>>,
+/// What is stored of a key's value, before it is folded.
+pub(super) struct Stored {
+    pub commit_ts: Timestamp,
+    pub base: Option<Bytes>,
+    /// Oldest first.
+    pub operands: Vec<u8>,
+}
+
+impl Stored {
+    pub fn into_value(self) -> Result<Option<Bytes>> {
+        if self.operands.is_empty() {
+            return Ok(self.base);
+        }
+        let mut row = Vec::with_capacity(self.base.as_ref().map_or(0, Bytes::len));
+        operand::fold(self.base.as_deref(), &self.operands, &mut row)?;
+        Ok(Some(row.into()))
+    }
 }
 
 #[derive(Clone)]
@@ -60,13 +74,19 @@ impl View {
 
     /// The value at `ts` of each of `keys`, which are ascending.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>], ts: Timestamp) -> Result<Vec<Lookup>> {
-        read_values(self.newest(&slices(keys), ts)?)
+        let fold = |stored: Stored| {
+            Ok(Lookup { commit_ts: stored.commit_ts, value: stored.into_value()? })
+        };
+        self.stored(&slices(keys), ts)?.into_iter().map(fold).collect()
+    }
+
+    pub(super) fn stored(&self, keys: &[&[u8]], ts: Timestamp) -> Result<Vec<Stored>> {
+        read_values(&self.chains(keys, ts)?)
     }
 
     /// Whether each of `keys`, which are ascending, has a value now. Decodes no value.
     pub fn exists(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<bool>> {
-        let newest = self.newest(&slices(keys), Timestamp::MAX)?;
-        Ok(newest.iter().map(|newest| newest.value.is_some()).collect())
+        Ok(self.chains(&slices(keys), self.layers.newest)?.iter().map(Chain::has_value).collect())
     }
 
     /// Every version of `keys`, which are ascending, that was committed after `ts`: by key, then
@@ -82,8 +102,8 @@ impl View {
         let mut add = |index, commit_ts, start_ts, kind| {
             found.push(VersionInfo { index: first + index, commit_ts, start_ts, kind });
         };
-        self.layers.recent.visit(self.watermark, keys, |index, entries| {
-            let versions = entries.iter().rev().map(|entry| entry.version);
+        self.layers.recent.visit(self.watermark, keys, |index, history| {
+            let versions = history.below(self.watermark).map(|entry| entry.version);
             for version in versions.take_while(|version| version.commit_ts > ts) {
                 add(index, version.commit_ts, version.start_ts, version.kind);
             }
@@ -107,25 +127,23 @@ impl View {
         Ok(found)
     }
 
-    fn newest(&self, keys: &[&[u8]], ts: Timestamp) -> Result<Vec<Newest<'_>>> {
-        let mut all = vec![Newest::default(); keys.len()];
+    fn chains(&self, keys: &[&[u8]], ts: Timestamp) -> Result<Vec<Chain<Value<'_>>>> {
+        let mut all = vec![Chain::new(); keys.len()];
         let (first, keys) = self.within_bounds(keys);
-        let newest = &mut all[first..];
-        self.layers.recent.visit(self.watermark, keys, |index, entries| {
-            let mut entries = entries.iter().rev();
-            if let Some(entry) =
-                entries.find(|e| e.version.commit_ts <= ts && e.version.kind != Kind::Lock)
-            {
-                let value = (entry.version.kind == Kind::Put).then(|| entry.value.clone());
-                newest[index] =
-                    Newest { commit_ts: entry.version.commit_ts, value: value.map(Value::Ready) };
+        let chains = &mut all[first..];
+        self.layers.recent.visit(self.watermark, keys, |index, history| {
+            for entry in history.below(self.watermark).filter(|e| e.version.commit_ts <= ts) {
+                let value = || Value::Ready(entry.value.clone());
+                if !chains[index].offer(entry.version.commit_ts, entry.version.kind, value) {
+                    break;
+                }
             }
         });
         for (page, wanted) in self.pages_with(keys, |summary| summary.matters_at(ts)) {
             let mut probe = Probe::new(page);
             let mut opened = None;
             for index in wanted {
-                if newest[index].commit_ts >= page.info().summary.max_ts {
+                if chains[index].base_ts >= page.info().summary.max_ts {
                     continue;
                 }
                 let Some(rows) = probe.find(keys[index])? else { continue };
@@ -133,14 +151,10 @@ impl View {
                     Some(stamps) => stamps,
                     None => opened.insert(page.stamps()?),
                 };
-                if let Some(row) = stamps.visible(rows, ts)
-                    && stamps.commit_ts[row] > newest[index].commit_ts
-                {
-                    let value = (stamps.kinds[row] == Kind::Put).then_some(Value::At(page, row));
-                    newest[index] = Newest { commit_ts: stamps.commit_ts[row], value };
-                }
+                chains[index].offer_rows(stamps, rows, ts, |row| Value::At(page, row));
             }
         }
+        all.iter_mut().for_each(Chain::finish);
         Ok(all)
     }
 
@@ -225,33 +239,41 @@ impl<'a> Probe<'a> {
 }
 
 /// Copies the values out of their pages, into one buffer.
-fn read_values(newest: Vec<Newest>) -> Result<Vec<Lookup>> {
-    let places = newest.iter().enumerate().filter_map(|(index, found)| match found.value {
-        Some(Value::At(page, row)) => Some((page, row, index)),
-        _ => None,
+fn read_values(chains: &[Chain<Value>]) -> Result<Vec<Stored>> {
+    let values = chains.iter().flat_map(Chain::places);
+    let places = values.filter_map(|value| match value {
+        Value::At(page, row) => Some((*page, *row)),
+        Value::Ready(_) => None,
     });
-    let mut places: SmallVec<[_; 4]> = places.collect();
-    // Within a part the rows ascend already, so this brings each page's together.
-    places.sort_by_key(|(page, ..)| page.part.id.0);
+    let mut places: SmallVec<[_; 4]> = places.enumerate().collect();
+    places.sort_by_key(|(_, (page, _))| (page.part.id.0, page.index));
 
     let mut buffer = Vec::with_capacity(places.len() * TYPICAL_VALUE_BYTES);
-    let mut spans: SmallVec<[_; 4]> = smallvec![0..0; newest.len()];
-    for places in places.chunk_by(|(a, ..), (b, ..)| a.id() == b.id()) {
-        let rows = places[0].0.rows()?;
+    let mut spans: SmallVec<[_; 4]> = smallvec![0..0; places.len()];
+    for places in places.chunk_by(|(_, (a, _)), (_, (b, _))| a.id() == b.id()) {
+        let (_, (page, _)) = places[0];
+        let rows = page.rows()?;
         let reader = rows.reader();
-        for &(_, row, index) in places {
+        for &(index, (_, row)) in places {
             let start = buffer.len();
             reader.append(row, &mut buffer);
             spans[index] = start..buffer.len();
         }
     }
+
     let buffer = Bytes::from(buffer);
-    let lookups = newest.into_iter().zip(spans).map(|(Newest { commit_ts, value }, span)| {
-        let value = value.map(|value| match value {
-            Value::Ready(value) => value,
-            Value::At(..) => buffer.slice(span),
-        });
-        Lookup { value, commit_ts }
+    let mut spans = spans.into_iter();
+    let mut bytes_of = |value: &Value| match value {
+        Value::Ready(bytes) => bytes.clone(),
+        Value::At(..) => buffer.slice(spans.next().unwrap_or_default()),
+    };
+    let stored = chains.iter().map(|chain| {
+        let base = chain.base.as_ref().map(&mut bytes_of);
+        let mut operands = Vec::new();
+        for (_, value) in &chain.operands {
+            operands.extend_from_slice(&bytes_of(value));
+        }
+        Stored { commit_ts: chain.commit_ts(), base, operands }
     });
-    Ok(lookups.collect())
+    Ok(stored.collect())
 }

@@ -1,25 +1,20 @@
 //! Merges the pages of a window into a list of segments: which rows of which page, in key order.
 //!
 //! The merge gallops, so its cost follows the number of places where pages interleave and not the
-//! number of rows. The result for a reader is the window's *delta*. It is the same for every read
-//! that is later than all the window's commits, and pages never change, so it is cached: a repeated
-//! scan decodes and compares no keys. A lone clean page needs no merge at all.
+//! number of rows.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
 use copra_proto::ids::Timestamp;
-use smallvec::SmallVec;
 
+use super::chain::Chain;
 use super::error::Result;
 use super::page::{Keys, Stamps, compare};
-use super::part::{Body, Page, PageId};
+use super::part::Page;
 use super::version::Kind;
 use super::window::Window;
-
-/// Merges of fewer versions than this are quicker to repeat than to remember.
-const MIN_CACHED_VERSIONS: usize = if cfg!(test) { 8 } else { 256 };
 
 /// Consecutive rows of one page of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,56 +49,73 @@ impl Segment {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct DeltaKey {
-    start: SmallVec<[u8; 24]>,
-    end: Option<SmallVec<[u8; 24]>>,
-    pages: SmallVec<[PageId; 4]>,
+/// One row of one page of a window.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub source: usize,
+    pub row: usize,
 }
 
-impl DeltaKey {
-    fn of(window: &Window) -> Self {
-        let pages = window.pages.iter().map(|page| page.id()).collect();
-        Self { start: window.start.into(), end: window.end.map(Into::into), pages }
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.start.len() + self.end.as_ref().map_or(0, |end| end.len()) + size_of_val(&*self.pages)
-    }
+/// What a reader sees of a window.
+pub(super) struct Visible {
+    /// In key order. The source after the window's last page stands for `chains`.
+    pub segments: Vec<Segment>,
+    /// Of the keys that have operands to fold, in key order.
+    pub chains: Vec<Chain<Place>>,
+    /// How many were merged.
+    pub versions: usize,
 }
 
-/// The puts that a read at `ts` sees. Takes the pages that play no part out of the window.
-pub(super) fn visible(window: &mut Window, ts: Timestamp) -> Result<Arc<[Segment]>> {
+/// The puts that a read at `ts` sees, if that needs no merge. Takes the pages that play no part out
+/// of the window.
+pub(super) fn visible_unread(window: &mut Window, ts: Timestamp) -> Result<Option<Vec<Segment>>> {
     drop_idle_pages(window, ts)?;
     let all_puts = |page: Page| page.info().clean && page.info().summary.max_ts <= ts;
     let only_deletes = |page: &Page| page.info().summary.deletes == page.info().summary.versions;
-    match window.pages[..] {
+    Ok(match window.pages[..] {
         [page] if all_puts(page) => {
             let rows = rows_within(window, page)?;
-            return Ok(if rows.is_empty() { [].into() } else { [Segment::new(0, rows)].into() });
+            Some(if rows.is_empty() { Vec::new() } else { vec![Segment::new(0, rows)] })
         }
-        ref pages if pages.iter().all(only_deletes) => return Ok([].into()),
-        _ => {}
-    }
-
-    let cache = &window.pages[0].part.resources.cache;
-    let settled = |page: &Page| {
-        page.info().summary.max_ts <= ts && !matches!(page.part.body, Body::Excerpt(_))
-    };
-    let key = window.pages.iter().all(settled).then(|| DeltaKey::of(window));
-    if let Some(segments) = key.as_ref().and_then(|key| cache.delta(key)) {
-        return Ok(segments);
-    }
-    let sources = open(window)?;
-    let segments: Arc<[Segment]> = merge_visible(&sources, ts).into();
-    let versions: usize = sources.iter().map(|source| source.rows.len()).sum();
-    if let Some(key) = key.filter(|_| versions >= MIN_CACHED_VERSIONS) {
-        cache.insert_delta(key, segments.clone());
-    }
-    Ok(segments)
+        ref pages => pages.iter().all(only_deletes).then(Vec::new),
+    })
 }
 
-/// Every version: by key, then newest first.
+pub(super) fn visible(window: &Window, ts: Timestamp) -> Result<Visible> {
+    let sources = open(window)?;
+    let (mut segments, mut chains) = (Vec::new(), Vec::new());
+    let mut one_key = |holders: &[(usize, Range<usize>)], segments: &mut Vec<Segment>| {
+        let mut chain = Chain::new();
+        for &(source, ref rows) in holders {
+            chain
+                .offer_rows(&sources[source].stamps, rows.clone(), ts, |row| Place { source, row });
+        }
+        chain.finish();
+        if !chain.operands.is_empty() {
+            Segment::new(sources.len(), chains.len()..chains.len() + 1).append_to(segments);
+            chains.push(chain);
+        } else if let Some(Place { source, row }) = chain.base {
+            Segment::new(source, row..row + 1).append_to(segments);
+        }
+    };
+    walk(&sources, Some(ts), |step| match step {
+        Step::Alone(index, rows) if sources[index].clean && sources[index].max_ts <= ts => {
+            Segment::new(index, rows).append_to(&mut segments);
+        }
+        Step::Alone(index, mut rows) => {
+            while !rows.is_empty() {
+                let end = sources[index].end_of_key(rows.start);
+                one_key(&[(index, rows.start..end)], &mut segments);
+                rows.start = end;
+            }
+        }
+        Step::Shared(holders) => one_key(holders, &mut segments),
+    });
+    let versions = sources.iter().map(|source| source.rows.len()).sum();
+    Ok(Visible { segments, chains, versions })
+}
+
+/// Every version: by key, then newest first, with a checkpoint before the operand that it replaces.
 pub(super) fn all_versions(window: &Window) -> Result<Vec<Segment>> {
     let sources = open(window)?;
     let mut segments = Vec::new();
@@ -112,8 +124,9 @@ pub(super) fn all_versions(window: &Window) -> Result<Vec<Segment>> {
         Step::Alone(source, rows) => Segment::new(source, rows).append_to(&mut segments),
         Step::Shared(holders) => {
             for (source, rows) in holders {
-                let commit_ts = &sources[*source].stamps.commit_ts;
-                versions.extend(rows.clone().map(|row| (Reverse(commit_ts[row]), *source, row)));
+                let Stamps { commit_ts, kinds } = &*sources[*source].stamps;
+                let order = |row: usize| (Reverse(commit_ts[row]), kinds[row] == Kind::Merge);
+                versions.extend(rows.clone().map(|row| (order(row), *source, row)));
             }
             versions.sort();
             for (_, source, row) in versions.drain(..) {
@@ -274,38 +287,4 @@ fn keys_in_common(sources: &[Source], sharers: &[Head], limit: Option<&[u8]>) ->
         len += 1;
     }
     len
-}
-
-fn merge_visible(sources: &[Source], ts: Timestamp) -> Vec<Segment> {
-    let mut segments = Vec::new();
-    let keep_if_put = |source: usize, row: usize, segments: &mut Vec<Segment>| {
-        if sources[source].stamps.kinds[row] == Kind::Put {
-            Segment::new(source, row..row + 1).append_to(segments);
-        }
-    };
-    walk(sources, Some(ts), |step| match step {
-        Step::Alone(index, rows) if sources[index].clean && sources[index].max_ts <= ts => {
-            Segment::new(index, rows).append_to(&mut segments);
-        }
-        Step::Alone(index, mut rows) => {
-            while !rows.is_empty() {
-                let end = sources[index].end_of_key(rows.start);
-                if let Some(row) = sources[index].stamps.visible(rows.start..end, ts) {
-                    keep_if_put(index, row, &mut segments);
-                }
-                rows.start = end;
-            }
-        }
-        Step::Shared(holders) => {
-            let candidates = holders.iter().filter_map(|(index, rows)| {
-                let stamps = &sources[*index].stamps;
-                let row = stamps.visible(rows.clone(), ts)?;
-                Some((stamps.commit_ts[row], *index, row))
-            });
-            if let Some((_, index, row)) = candidates.max() {
-                keep_if_put(index, row, &mut segments);
-            }
-        }
-    });
-    segments
 }

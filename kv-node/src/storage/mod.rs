@@ -13,8 +13,8 @@
 //! pages. Every read and rewrite works on pages and does not care which kind it has.
 //!
 //! Invariants:
-//! - The versions of one key are applied in commit order. Parts overlap in keys and in time, so
-//!   only timestamps decide which version a reader sees.
+//! - Versions may be applied in any order above the safe point. Parts overlap in keys and in time,
+//!   so only timestamps decide which versions a reader sees, and in which order operands fold.
 //! - A [`View`] never changes, whatever is applied, flushed, compacted or split afterwards.
 //! - A file is unlinked only when every manifest that claimed it has been replaced and its last
 //!   reader has gone. Dropping a store releases nothing.
@@ -22,21 +22,29 @@
 
 mod cache;
 mod cells;
+mod chain;
+mod checkpoint;
 mod chunk;
+mod delta;
 mod error;
 mod files;
 mod gather;
 mod lookup;
 mod merge;
 mod node;
+mod output;
 mod page;
 mod part;
+mod plan;
 mod policy;
 mod recent;
+mod retime;
 mod rewrite;
 mod run;
 mod scan;
+mod selection;
 mod size;
+mod statistics;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -49,11 +57,12 @@ pub use error::{Result, StorageError};
 pub use files::{DiskFiles, FileId, FileWriter, Files, MemoryFiles};
 pub use lookup::{Lookup, VersionInfo};
 pub use node::Storage;
-pub use policy::Compaction;
+pub use policy::{Compaction, Vacuum};
 pub use rewrite::{Rewrite, RunChange};
 pub use run::RunEntry;
 pub use scan::{IntegerBounds, Morsel, ScanColumn, Scanner};
 pub use size::Size;
+pub use statistics::PartStatistics;
 pub use store::RegionStore;
 pub use transfer::{Export, Import};
 pub use version::{Kind, Write};

@@ -107,10 +107,11 @@ impl Storage {
         let unlisted = || StorageError::corrupt(entry.file(), "no manifest lists it");
         let claims = claims.get_mut(&entry.file()).ok_or_else(unlisted)?;
         if let Some(run) = &claims.run {
-            return Ok(run.clone());
+            return Ok(run.clone().listed_as(entry));
         }
         let guard = FileGuard::kept(entry.file(), self.resources.files.clone());
-        Ok(claims.run.insert(run::open(entry.clone(), guard, &self.resources)?).clone())
+        let run = claims.run.insert(run::open(entry.clone(), guard, &self.resources)?);
+        Ok(run.clone().listed_as(entry))
     }
 
     /// Notes that one more manifest may list each of `runs`, from now on.
@@ -120,7 +121,7 @@ impl Storage {
             run.guard.keep(true);
             let claims = claims.entry(run.entry.file()).or_default();
             claims.count += 1;
-            claims.run = Some(part.clone());
+            claims.run = Some(part.as_written().clone());
         }
     }
 

@@ -50,6 +50,9 @@ pub(super) struct Summary {
     /// has been superseded by then.
     #[prost(message, optional, tag = "6")]
     pub hidden_from: Option<Timestamp>,
+    /// The part of `bytes` that is merge operands and their keys.
+    #[prost(uint64, required, tag = "7")]
+    pub operand_bytes: u64,
 }
 
 impl Summary {
@@ -60,6 +63,7 @@ impl Summary {
         min_ts: Timestamp::MAX,
         max_ts: Timestamp::ZERO,
         hidden_from: Some(Timestamp::ZERO),
+        operand_bytes: 0,
     };
 
     pub fn plus(self, other: Self) -> Self {
@@ -70,6 +74,7 @@ impl Summary {
             min_ts: self.min_ts.min(other.min_ts),
             max_ts: self.max_ts.max(other.max_ts),
             hidden_from: self.hidden_from.zip(other.hidden_from).map(|(a, b)| a.max(b)),
+            operand_bytes: self.operand_bytes + other.operand_bytes,
         }
     }
 
@@ -193,11 +198,10 @@ pub(super) struct Stamps {
 }
 
 impl Stamps {
-    /// The version that a read at `ts` sees among `rows`, which are the versions of one key.
+    /// The first of `rows`, which are the versions of one key, that was committed by `ts`.
     #[inline]
-    pub fn visible(&self, rows: Range<usize>, ts: Timestamp) -> Option<usize> {
-        let first = gallop(rows.start, rows.end, |row| self.commit_ts[row] > ts);
-        (first..rows.end).find(|&row| self.kinds[row] != Kind::Lock)
+    pub fn first_committed(&self, rows: Range<usize>, ts: Timestamp) -> usize {
+        gallop(rows.start, rows.end, |row| self.commit_ts[row] > ts)
     }
 }
 
@@ -205,7 +209,6 @@ impl Stamps {
 #[derive(Default)]
 pub(super) struct Origins {
     pub start_ts: Vec<Timestamp>,
-    pub sequences: Vec<u32>,
 }
 
 impl Cached for Keys {
@@ -222,7 +225,7 @@ impl Cached for Stamps {
 
 impl Cached for Origins {
     fn heap_bytes(&self) -> usize {
-        self.start_ts.capacity() * (size_of::<Timestamp>() + size_of::<u32>())
+        self.start_ts.capacity() * size_of::<Timestamp>()
     }
 }
 
@@ -240,7 +243,6 @@ impl Versions {
         Version {
             commit_ts: self.stamps.commit_ts[row],
             start_ts: self.origins.start_ts[row],
-            sequence: self.origins.sequences[row],
             kind: self.stamps.kinds[row],
         }
     }
@@ -272,7 +274,7 @@ impl PageBuilder {
         self.summary.versions == 0
     }
 
-    fn last_key(&self) -> Option<&[u8]> {
+    pub fn last_key(&self) -> Option<&[u8]> {
         let [.., start, _] = self.keys.offsets_slice() else { return None };
         Some(&self.keys.values_slice()[*start as usize..])
     }
@@ -294,21 +296,22 @@ impl PageBuilder {
         value_bytes: usize,
         superseded_at: Option<Timestamp>,
     ) {
-        let Version { commit_ts, start_ts, sequence, kind } = version;
+        let Version { commit_ts, start_ts, kind } = version;
+        let bytes = (key.len() + value_bytes) as u64;
         self.clean = self.clean && kind == Kind::Put && self.last_key() != Some(key);
         self.summary = self.summary.plus(Summary {
             versions: 1,
             deletes: u64::from(kind == Kind::Delete),
-            bytes: (key.len() + value_bytes) as u64,
+            bytes,
             min_ts: commit_ts,
             max_ts: commit_ts,
-            hidden_from: if kind == Kind::Lock { Some(Timestamp::ZERO) } else { superseded_at },
+            hidden_from: if kind.is_lock() { Some(Timestamp::ZERO) } else { superseded_at },
+            operand_bytes: if kind == Kind::Merge { bytes } else { 0 },
         });
         self.keys.append_value(key);
         self.stamps.commit_ts.push(commit_ts);
         self.stamps.kinds.push(kind);
         self.origins.start_ts.push(start_ts);
-        self.origins.sequences.push(sequence);
     }
 
     /// Takes the page, which must not be empty, and starts the next.

@@ -11,7 +11,8 @@ use super::chunk::ChunkPage;
 use super::error::Result;
 use super::node::Resources;
 use super::page::{Keys, Origins, PageInfo, Stamps, Summary, Versions};
-use super::run::RunFile;
+use super::retime::Retime;
+use super::run::{RunEntry, RunFile};
 use super::version::Keyspace;
 
 /// Unique within a process, and never reused: cache entries cannot go stale.
@@ -38,6 +39,8 @@ pub(super) enum Body {
     /// A chunk made for one read, so that nothing about it is worth caching.
     Excerpt(Vec<ChunkPage>),
     Run(RunFile),
+    /// Another part's pages, at other timestamps.
+    Retimed(Arc<Part>, Retime),
 }
 
 impl Part {
@@ -62,8 +65,49 @@ impl Part {
     pub fn run(&self) -> Option<&RunFile> {
         match &self.body {
             Body::Run(run) => Some(run),
+            Body::Retimed(part, _) => part.run(),
             Body::Chunk(_) | Body::Excerpt(_) => None,
         }
+    }
+
+    /// How a manifest lists it, if it is a run.
+    pub fn entry(&self) -> Option<RunEntry> {
+        let mut entry = self.run()?.entry.clone();
+        entry.shift = match self.body {
+            Body::Retimed(_, Retime::Committed(base)) => Some(base),
+            _ => None,
+        };
+        Some(entry)
+    }
+
+    /// A run's file as `entry` lists it.
+    pub fn listed_as(self: Arc<Self>, entry: &RunEntry) -> Arc<Self> {
+        match entry.shift {
+            Some(base) => Retime::Committed(base).part(self),
+            None => self,
+        }
+    }
+
+    /// The part with the timestamps that it was written with.
+    pub fn as_written(self: &Arc<Self>) -> &Arc<Self> {
+        match &self.body {
+            Body::Retimed(part, _) => part.as_written(),
+            _ => self,
+        }
+    }
+
+    /// Whether it was made for one read.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.body, Body::Excerpt(_) | Body::Retimed(_, Retime::Own | Retime::Until(_)))
+    }
+
+    /// At least the bytes of operands that any one key has in this chunk.
+    pub fn deepest_chain(&self) -> u64 {
+        let pages = (0..self.pages.len()).map(|index| match self.page(index).place() {
+            Place::Memory(page) => page.deepest_chain,
+            Place::Disk(_) => 0,
+        });
+        pages.sum()
     }
 
     pub fn page(&self, index: usize) -> Page<'_> {
@@ -94,7 +138,8 @@ impl Drop for Part {
             let evict = |piece| self.resources.cache.remove(self.page(index).id(), piece);
             match &self.body {
                 Body::Chunk(_) => [Piece::Cells, Piece::Projection].into_iter().for_each(evict),
-                Body::Excerpt(_) => {}
+                Body::Retimed(_, Retime::Committed(_)) => evict(Piece::Stamps),
+                Body::Excerpt(_) | Body::Retimed(..) => {}
                 Body::Run(run) => {
                     let columns = run.column_keys(index).map(Piece::Column);
                     columns
@@ -134,7 +179,7 @@ pub(super) enum RowReader<'a> {
 }
 
 impl RowReader<'_> {
-    /// Appends the value of the put at `row`.
+    /// Appends the value of the put or merge at `row`.
     #[inline]
     pub fn append(&self, row: usize, out: &mut Vec<u8>) {
         match self {
@@ -166,11 +211,20 @@ impl<'a> Page<'a> {
         match &self.part.body {
             Body::Chunk(pages) | Body::Excerpt(pages) => Place::Memory(&pages[self.index]),
             Body::Run(run) => Place::Disk(run),
+            Body::Retimed(part, _) => part.page(self.index).place(),
+        }
+    }
+
+    /// The page that holds the data, and under whose id that is cached.
+    fn as_written(self) -> Self {
+        match &self.part.body {
+            Body::Retimed(part, _) => part.page(self.index).as_written(),
+            _ => self,
         }
     }
 
     fn cached<T: Cached>(self, piece: Piece, load: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        self.part.resources.cache.get_or_load(self.id(), piece, load)
+        self.part.resources.cache.get_or_load(self.as_written().id(), piece, load)
     }
 
     pub fn keys(self) -> Result<Arc<Keys>> {
@@ -184,7 +238,7 @@ impl<'a> Page<'a> {
     pub fn cached_keys(self) -> Option<Arc<Keys>> {
         match self.place() {
             Place::Memory(page) => Some(page.versions.keys.clone()),
-            Place::Disk(_) => self.part.resources.cache.get(self.id(), Piece::Keys),
+            Place::Disk(_) => self.part.resources.cache.get(self.as_written().id(), Piece::Keys),
         }
     }
 
@@ -202,6 +256,17 @@ impl<'a> Page<'a> {
     }
 
     pub fn stamps(self) -> Result<Arc<Stamps>> {
+        if let Body::Retimed(part, retime) = &self.part.body {
+            let retimed = || -> Result<Stamps> {
+                let written = part.page(self.index).stamps()?;
+                let commit_ts = written.commit_ts.iter().map(|ts| retime.apply(*ts)).collect();
+                Ok(Stamps { commit_ts, kinds: written.kinds.clone() })
+            };
+            return match self.part.is_transient() {
+                true => retimed().map(Arc::new),
+                false => self.part.resources.cache.get_or_load(self.id(), Piece::Stamps, retimed),
+            };
+        }
         match self.place() {
             Place::Memory(page) => Ok(page.versions.stamps.clone()),
             Place::Disk(run) => self.cached(Piece::Stamps, || run.stamps(self.index, self.len())),
@@ -224,6 +289,7 @@ impl<'a> Page<'a> {
         match &self.part.body {
             Body::Chunk(pages) => self.cached(Piece::Cells, || pages[self.index].cells()),
             Body::Excerpt(pages) => pages[self.index].cells().map(Arc::new),
+            Body::Retimed(..) => self.as_written().cells(wanted),
             Body::Run(run) => {
                 let load = |key| -> Result<(ColumnKey, Arc<Column>)> {
                     let decode = || run.column(self.index, self.len(), key);
@@ -239,9 +305,10 @@ impl<'a> Page<'a> {
     pub fn projection(self, wanted: &[ColumnKey]) -> Result<Arc<Cells>> {
         let related =
             |key: ColumnKey| key == ColumnKey::OPAQUE || wanted.iter().any(|w| w.id == key.id);
-        let Body::Chunk(pages) = &self.part.body else { return self.cells(related) };
+        let page = self.as_written();
+        let Body::Chunk(pages) = &page.part.body else { return self.cells(related) };
         let cache = &self.part.resources.cache;
-        let known = cache.get::<Cells>(self.id(), Piece::Projection);
+        let known = cache.get::<Cells>(page.id(), Piece::Projection);
         let is_missing =
             |key: &ColumnKey| known.as_ref().is_none_or(|known| known.get(*key).is_none());
         let missing: Vec<_> = wanted.iter().copied().filter(is_missing).collect();
@@ -250,17 +317,17 @@ impl<'a> Page<'a> {
         {
             return Ok(known);
         }
-        if let Some(all) = cache.get(self.id(), Piece::Cells) {
+        if let Some(all) = cache.get(page.id(), Piece::Cells) {
             return Ok(all);
         }
-        let ChunkPage { values, versions } = &pages[self.index];
+        let ChunkPage { values, versions, .. } = &pages[self.index];
         let Some(mut cells) = Cells::project(values, &versions.stamps.kinds, missing) else {
             return self.cells(related);
         };
         cells.columns.extend(known.iter().flat_map(|known| known.columns.iter().cloned()));
         cells.columns.sort_by_key(|(key, _)| *key);
         let cells = Arc::new(cells);
-        cache.insert(self.id(), Piece::Projection, cells.clone());
+        cache.insert(page.id(), Piece::Projection, cells.clone());
         Ok(cells)
     }
 

@@ -3,15 +3,17 @@
 //! Each keyspace is judged by itself, and the first rule that applies chooses the inputs:
 //!
 //! 1. History that the safe point has passed is dropped. Nothing is written.
-//! 2. If a good share of the versions are deletes that can go, everything is merged.
+//! 2. If a good share of the versions may be dead below the safe point, everything is merged. That
+//!    counts the deletes, and a version for each that overlaps an older run.
 //! 3. If newer runs cover the largest with half its size or more, the current runs are merged,
 //!    which moves what they supersede out of the way of scans.
-//! 4. Runs of similar size are merged once there are four of them. Large runs that overlap nothing,
-//!    as a load in key order makes, are left alone.
-//! 5. A run that mostly belongs to other regions, after a split, is rewritten.
+//! 4. If a good share of the bytes are operands that can be folded now, the same.
+//! 5. Runs of similar size are merged once there are four of them. Large runs that overlap nothing,
+//!    as a load in key order makes, are left alone, and so are runs that have reached their limit.
+//! 6. A run that mostly belongs to other regions, after a split, is rewritten.
 //!
-//! Rules 2, 3 and 5 rewrite a bounded multiple of the bytes that triggered them, and rule 4 rewrites
-//! a version once for each fourfold growth of its run. No rule applies to its own output.
+//! Rule 5 rewrites a version once for each fourfold growth of its run, and the others a bounded
+//! multiple of the bytes that triggered them. No rule applies to its own output.
 
 use std::collections::BTreeMap;
 use std::ops::Add;
@@ -20,15 +22,27 @@ use std::sync::Arc;
 use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
 
+use super::checkpoint::OPERAND_SHARE;
+use super::page::PageInfo;
 use super::part::Part;
+use super::rewrite::Horizon;
+use super::run::Advice;
 use super::size::Amount;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compaction {
     /// Only what pays for itself, in one keyspace. Ask again when it is done.
     AsNeeded,
-    /// Every run.
+    /// [`Vacuum::Full`] of every keyspace.
     Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vacuum {
+    /// Rewrites the runs that may hold what nobody can see.
+    Plain,
+    /// Also merges the rest, into runs of at most so many bytes on disk.
+    Full { max_run_bytes: Option<u64> },
 }
 
 const TIER_WIDTH: usize = 4;
@@ -36,41 +50,64 @@ const TIER_WIDTH: usize = 4;
 const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// A run of this size costs reads nothing unless it overlaps another.
 const LARGE_RUN_BYTES: u64 = 4 << 20;
-/// Deletes are purged when they are one in this many versions.
-const DELETE_SHARE: u64 = 5;
+/// Dead versions are purged when they may be one in this many.
+const DEAD_SHARE: u64 = 5;
 
 struct Candidate<'a> {
     run: &'a Arc<Part>,
-    /// Of the pages that meet the region's bounds.
+    /// Those that meet the region's bounds.
+    pages: &'a [PageInfo],
     amount: Amount,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    fn new(run: &'a Arc<Part>, bounds: &KeyRange) -> Self {
+        let pages = &run.pages[run.pages.partition_point(|page| page.last_key < bounds.start)..];
+        let pages = &pages[..pages.partition_point(|page| bounds.ends_after(&page.first_key))];
+        let amounts = pages.iter().map(|page| Amount::from(page.summary));
+        Self { run, pages, amount: amounts.fold(Amount::default(), Add::add) }
+    }
+
     fn overlaps(&self, other: &Self) -> bool {
-        self.run.id != other.run.id
-            && self.run.first_key() <= other.run.last_key()
-            && other.run.first_key() <= self.run.last_key()
+        overlap(self.run, other.run)
+    }
+
+    fn meets(&self, page: &PageInfo) -> bool {
+        let next = self.pages.partition_point(|own| own.last_key < page.first_key);
+        self.pages.get(next).is_some_and(|own| own.first_key <= page.last_key)
+    }
+
+    fn advice(&self) -> Advice {
+        self.run.run().map(|run| run.entry.advice).unwrap_or_default()
     }
 }
 
-/// `runs` are grouped by keyspace. Returns none if no compaction is due.
-pub(super) fn choose(
-    runs: &[Arc<Part>],
-    bounds: &KeyRange,
-    safe_point: Timestamp,
-    how: Compaction,
-) -> Vec<Arc<Part>> {
-    if how == Compaction::Full {
-        return runs.to_vec();
-    }
-    let candidate = |run| {
-        let pages = Part::pages_in(Arc::as_ref(run), bounds).map(|page| page.info().summary.into());
-        Candidate { run, amount: pages.fold(Amount::default(), Add::add) }
+fn overlap(a: &Part, b: &Part) -> bool {
+    a.id != b.id && a.first_key() <= b.last_key() && b.first_key() <= a.last_key()
+}
+
+/// Which of `runs` a vacuum rewrites.
+pub(super) fn to_vacuum(runs: &[Arc<Part>], safe_point: Timestamp, how: Vacuum) -> Vec<Arc<Part>> {
+    let old: Vec<_> = runs.iter().filter(|run| run.summary.min_ts <= safe_point).collect();
+    let may_hold_dead = |run: &Part| {
+        let summary = &run.summary;
+        summary.min_ts <= safe_point
+            && (summary.is_history()
+                || summary.deletes + summary.operand_bytes > 0
+                || old.iter().any(|other| overlap(run, other)))
     };
+    let chosen = runs
+        .iter()
+        .filter(|run| may_hold_dead(run) || (how != Vacuum::Plain && !run.summary.is_history()));
+    chosen.cloned().collect()
+}
+
+/// `runs` are grouped by keyspace, newest first. Returns none if no compaction is due.
+pub(super) fn choose(runs: &[Arc<Part>], bounds: &KeyRange, horizon: Horizon) -> Vec<Arc<Part>> {
     let mut keyspaces = runs.chunk_by(|a, b| a.keyspace() == b.keyspace());
     let chosen = keyspaces.find_map(|runs| {
-        let candidates: Vec<_> = runs.iter().map(candidate).collect();
-        let inputs = choose_in_keyspace(candidates.iter().collect(), safe_point)?;
+        let candidates: Vec<_> = runs.iter().map(|run| Candidate::new(run, bounds)).collect();
+        let inputs = choose_in_keyspace(candidates.iter().collect(), horizon)?;
         Some(inputs.into_iter().map(|input| input.run.clone()).collect())
     });
     chosen.unwrap_or_default()
@@ -78,11 +115,13 @@ pub(super) fn choose(
 
 type Runs<'a> = Vec<&'a Candidate<'a>>;
 
-fn choose_in_keyspace(all: Runs, safe_point: Timestamp) -> Option<Runs> {
+fn choose_in_keyspace(all: Runs, horizon: Horizon) -> Option<Runs> {
+    let Horizon { safe_point, settled } = horizon;
     let (history, current): (Runs, Runs) = all.iter().partition(|c| c.run.summary.is_history());
     those(&history, |c| c.run.summary.expired_at(safe_point))
-        .or_else(|| deletes_are_due(&current, safe_point).then(|| all.clone()))
+        .or_else(|| with_dead_versions(&current, &history, safe_point))
         .or_else(|| largest_is_covered(&current).then(|| current.clone()))
+        .or_else(|| operands_are_due(&current, settled).then(|| current.clone()))
         .or_else(|| {
             let costly = |c: &Candidate| {
                 c.amount.bytes < LARGE_RUN_BYTES || current.iter().any(|other| c.overlaps(other))
@@ -102,10 +141,38 @@ fn those<'a>(runs: &Runs<'a>, test: impl Fn(&Candidate) -> bool) -> Option<Runs<
     (!chosen.is_empty()).then_some(chosen)
 }
 
-fn deletes_are_due(current: &Runs, safe_point: Timestamp) -> bool {
-    let settled = current.iter().filter(|c| c.run.summary.max_ts <= safe_point);
-    let deletes: u64 = settled.map(|c| c.amount.deletes).sum();
-    deletes > 0 && deletes * DELETE_SHARE >= current.iter().map(|c| c.amount.versions).sum()
+fn with_dead_versions<'a>(
+    current: &Runs<'a>,
+    history: &Runs<'a>,
+    safe_point: Timestamp,
+) -> Option<Runs<'a>> {
+    let (mut deletes, mut superseded) = (0, 0);
+    for (position, candidate) in current.iter().enumerate() {
+        for page in candidate.pages.iter().filter(|page| page.summary.max_ts <= safe_point) {
+            deletes += page.summary.deletes;
+            if current[position + 1..].iter().any(|older| older.meets(page)) {
+                superseded += page.summary.versions;
+            }
+        }
+    }
+    let total: u64 = current.iter().map(|c| c.amount.versions).sum();
+    // A delete can go only together with the history beneath it, which is costly to take along.
+    let beneath = history
+        .iter()
+        .filter(|c| deletes * 2 * DEAD_SHARE >= total && c.run.summary.min_ts <= safe_point);
+    let dead = deletes + superseded;
+    (dead > 0 && dead * DEAD_SHARE >= total)
+        .then(|| current.iter().chain(beneath).copied().collect())
+}
+
+fn operands_are_due(current: &Runs, settled: Timestamp) -> bool {
+    let foldable = |candidate: &&Candidate| -> u64 {
+        let tried = candidate.advice().folded_through;
+        let summaries = candidate.pages.iter().map(|page| page.summary);
+        summaries.filter(|s| tried < s.max_ts && s.max_ts <= settled).map(|s| s.operand_bytes).sum()
+    };
+    let bytes: u64 = current.iter().map(foldable).sum();
+    bytes > 0 && bytes * OPERAND_SHARE >= current.iter().map(|c| c.amount.bytes).sum()
 }
 
 fn largest_is_covered(current: &Runs) -> bool {
@@ -119,7 +186,7 @@ fn largest_is_covered(current: &Runs) -> bool {
 
 fn full_tier(runs: Runs) -> Option<Runs> {
     let mut tiers = BTreeMap::<u32, Runs>::new();
-    for candidate in runs {
+    for candidate in runs.into_iter().filter(|candidate| !candidate.advice().full) {
         let tier = (candidate.amount.bytes / SMALLEST_TIER_BYTES).max(1).ilog(TIER_WIDTH as u64);
         tiers.entry(tier).or_default().push(candidate);
     }

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::chunk::ChunkBuilder;
 use super::node::Resources;
 use super::part::{Body, Part};
-use super::version::{Version, Write};
+use super::version::{Kind, Version, Write};
 
 /// A reader lets the writer in after this many lookups.
 const LOOKUPS_PER_LOCK: usize = 256;
@@ -29,43 +29,70 @@ pub(super) struct Entry {
     pub value: Bytes,
 }
 
-/// A key's entries, oldest first.
-type Chain = SmallVec<[Entry; 1]>;
+#[derive(Default)]
+pub(super) struct History {
+    /// Oldest first.
+    entries: SmallVec<[Entry; 1]>,
+    operand_bytes: u64,
+}
+
+impl History {
+    /// Newest first.
+    pub fn below(&self, watermark: usize) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().rev().filter(move |entry| entry.number < watermark)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Recent {
-    chains: RwLock<BTreeMap<Box<[u8]>, Chain>>,
+    histories: RwLock<BTreeMap<Box<[u8]>, History>>,
     /// The latest chunk of the whole map, with its watermark.
     as_chunk: Mutex<Option<(usize, Arc<Part>)>>,
 }
 
 impl Recent {
-    /// Numbers the entries from `watermark` up.
-    pub fn insert<'a>(&self, watermark: usize, writes: impl Iterator<Item = (Write<'a>, Version)>) {
-        let mut chains = self.chains.write();
+    /// Numbers the entries from `watermark` up. Returns the most bytes of operands that one of
+    /// their keys now has here.
+    pub fn insert<'a>(
+        &self,
+        watermark: usize,
+        writes: impl Iterator<Item = (Write<'a>, Version)>,
+    ) -> u64 {
+        let mut histories = self.histories.write();
+        let mut deepest_chain = 0;
         for (number, (write, version)) in (watermark..).zip(writes) {
+            let History { entries, operand_bytes } = histories.entry(write.key.into()).or_default();
+            let older = entries.iter().rposition(|e| e.version.commit_ts <= version.commit_ts);
             let entry = Entry { number, version, value: Bytes::copy_from_slice(write.value) };
-            chains.entry(write.key.into()).or_default().push(entry);
+            entries.insert(older.map_or(0, |older| older + 1), entry);
+            if write.kind == Kind::Merge {
+                *operand_bytes += write.value.len() as u64;
+                deepest_chain = deepest_chain.max(*operand_bytes);
+            }
         }
+        deepest_chain
     }
 
-    /// Calls `visit` with the position in `keys` and the entries, oldest first, of each key here.
-    pub fn visit(&self, watermark: usize, keys: &[&[u8]], mut visit: impl FnMut(usize, &[Entry])) {
+    /// Calls `visit` with the position in `keys` and the history of each key that is here.
+    pub fn visit(&self, watermark: usize, keys: &[&[u8]], mut visit: impl FnMut(usize, &History)) {
         if watermark == 0 {
             return;
         }
         for (batch, keys) in keys.chunks(LOOKUPS_PER_LOCK).enumerate() {
-            let chains = self.chains.read();
+            let histories = self.histories.read();
             let bounds = (Bound::Included(keys[0]), Bound::Unbounded);
             let last = keys[keys.len() - 1];
             if keys.len() > 1
-                && chains.range::<[u8], _>(bounds).next().is_none_or(|(next, _)| &next[..] > last)
+                && histories
+                    .range::<[u8], _>(bounds)
+                    .next()
+                    .is_none_or(|(next, _)| &next[..] > last)
             {
                 continue;
             }
             for (index, key) in (batch * LOOKUPS_PER_LOCK..).zip(keys) {
-                if let Some(chain) = chains.get(*key) {
-                    visit(index, below(watermark, chain));
+                if let Some(history) = histories.get(*key) {
+                    visit(index, history);
                 }
             }
         }
@@ -81,41 +108,41 @@ impl Recent {
         if watermark == 0 {
             return None;
         }
-        let chains = self.chains.read();
-        let in_range = chains
+        let histories = self.histories.read();
+        let in_range = histories
             .range::<[u8], _>((Bound::Included(&range.start[..]), Bound::Unbounded))
             .take_while(|(key, _)| range.ends_after(key));
         if in_range.clone().nth(MAX_EXCERPT_KEYS).is_none() {
             return build(watermark, in_range).finish(Body::Excerpt, resources);
         }
-        drop(chains);
+        drop(histories);
         self.chunk(watermark, resources)
     }
 
     /// All the entries as a chunk, or `None` if there are none.
     pub fn chunk(&self, watermark: usize, resources: &Arc<Resources>) -> Option<Arc<Part>> {
+        if watermark == 0 {
+            return None;
+        }
         if let Some((built_at, chunk)) = &*self.as_chunk.lock()
             && *built_at == watermark
         {
             return Some(chunk.clone());
         }
-        let chunk = build(watermark, self.chains.read().iter()).finish(Body::Chunk, resources)?;
+        let chunk =
+            build(watermark, self.histories.read().iter()).finish(Body::Chunk, resources)?;
         *self.as_chunk.lock() = Some((watermark, chunk.clone()));
         Some(chunk)
     }
 }
 
-fn below(watermark: usize, chain: &[Entry]) -> &[Entry] {
-    &chain[..chain.partition_point(|entry| entry.number < watermark)]
-}
-
 fn build<'a>(
     watermark: usize,
-    chains: impl Iterator<Item = (&'a Box<[u8]>, &'a Chain)>,
+    histories: impl Iterator<Item = (&'a Box<[u8]>, &'a History)>,
 ) -> ChunkBuilder {
     let mut chunk = ChunkBuilder::new();
-    for (key, chain) in chains {
-        for entry in below(watermark, chain).iter().rev() {
+    for (key, history) in histories {
+        for entry in history.below(watermark) {
             chunk.push(key, entry.version, &entry.value);
         }
     }

@@ -1,26 +1,24 @@
 //! Range reads: as keys and values, or as columns for the coprocessor.
 //!
-//! Both merge one window at a time into segments. A column scan passes a window of one segment on
-//! as slices of the cached arrays, and copies the others together.
+//! Both take the delta of one window at a time.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, Scalar, UInt32Array};
-use arrow_select::take::take_arrays;
-use arrow_select::zip::zip;
+use arrow_array::RecordBatch;
 use bytes::Bytes;
-use copra_compute::codec::row::{ColumnId, ColumnSpec, RowsToColumns};
-use copra_compute::{PhysicalType, batch_of};
+use copra_compute::PhysicalType;
+use copra_compute::codec::row::{ColumnId, ColumnSpec};
 use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
 use smallvec::SmallVec;
 
-use super::cells::{Cells, Column, ColumnKey};
+use super::cells::ColumnKey;
+use super::delta::Delta;
 use super::error::Result;
-use super::gather::gather;
-use super::merge::{self, Segment};
 use super::part::{Page, Part, Rows};
+use super::selection::Selection;
 use super::view::View;
 use super::window::{Window, Windows};
 
@@ -69,10 +67,9 @@ impl View {
                 break;
             }
             let mut selection = Selection::default();
-            let segments = merge::visible(&mut window, ts)?;
-            selection.add(&window, segments.iter().copied());
-            let keys =
-                selection.pages.iter().map(|page| page.keys()).collect::<Result<Vec<_>>>()?;
+            let delta = Delta::of(&mut window, ts)?;
+            selection.add(&window, &delta, delta.segments.iter().copied());
+            let keys = selection.keys()?;
             let rows = selection.rows()?;
             let readers: Vec<_> = rows.iter().map(Rows::reader).collect();
             for (source, row) in selection.places().take(limit - ends.len()) {
@@ -97,7 +94,8 @@ impl View {
         if !reverse {
             ranges.reverse();
         }
-        Scanner { source: Arc::new(Source { parts, ts, reverse }), ranges }
+        let rows_folded = self.layers.rows_folded.clone();
+        Scanner { source: Arc::new(Source { parts, ts, reverse, rows_folded }), ranges }
     }
 
     fn parts_at(&self, range: &KeyRange, ts: Timestamp) -> Vec<Arc<Part>> {
@@ -111,6 +109,17 @@ struct Source {
     parts: Vec<Arc<Part>>,
     ts: Timestamp,
     reverse: bool,
+    rows_folded: Arc<AtomicU64>,
+}
+
+impl Source {
+    fn delta(&self, window: &mut Window) -> Result<Arc<Delta>> {
+        let delta = Delta::of(window, self.ts)?;
+        if let Some(folded) = &delta.folded {
+            self.rows_folded.fetch_add(folded.keys.len() as u64, Ordering::Relaxed);
+        }
+        Ok(delta)
+    }
 }
 
 /// Cuts a column scan into morsels, which can be read in parallel.
@@ -193,6 +202,32 @@ impl Morsel {
         })
     }
 
+    /// Leaves out whole windows from the front, as long as they have at most `limit` visible rows
+    /// together, and says how many they had. A clean page is counted without being read.
+    pub fn skip(&mut self, limit: u64) -> Result<u64> {
+        let Source { parts, reverse, .. } = &*self.source;
+        let mut skipped = 0;
+        let mut left = Vec::new();
+        'counting: for (index, range) in self.ranges.iter().enumerate() {
+            for mut window in Windows::new(parts, range, *reverse) {
+                let rows = self.source.delta(&mut window)?.rows() as u64;
+                if skipped + rows > limit {
+                    left = self.ranges[index..].to_vec();
+                    match *reverse {
+                        true => {
+                            left[0].end = Bytes::copy_from_slice(window.end.unwrap_or_default())
+                        }
+                        false => left[0].start = Bytes::copy_from_slice(window.start),
+                    }
+                    break 'counting;
+                }
+                skipped += rows;
+            }
+        }
+        self.ranges = left;
+        Ok(skipped)
+    }
+
     /// The visible rows in the order of the scan. No batch is empty. Rows outside `bounds` may be
     /// left out.
     pub fn batches<'a>(
@@ -200,155 +235,39 @@ impl Morsel {
         columns: &'a [ScanColumn],
         bounds: &'a [IntegerBounds],
     ) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
-        let Source { ts, reverse, .. } = *self.source;
+        let reverse = self.source.reverse;
         let mut windows = self.windows();
-        let mut held: Option<(Window, Arc<[Segment]>)> = None;
+        let mut held: Option<(Window, Arc<Delta>)> = None;
         let mut next_batch = move || {
             let mut selection = Selection::default();
             while selection.len < MIN_BATCH_ROWS && selection.page_bytes < MAX_BATCH_PAGE_BYTES {
-                let (window, segments) = match held.take() {
+                let (window, delta) = match held.take() {
                     Some(held) => held,
                     None => {
                         let Some(mut window) = windows.next() else { break };
-                        let segments = merge::visible(&mut window, ts)?;
-                        (window, segments)
+                        let delta = self.source.delta(&mut window)?;
+                        (window, delta)
                     }
                 };
                 if selection.len > 0
-                    && matches!(*segments, [only] if only.rows().len() >= MIN_BATCH_ROWS)
+                    && matches!(delta.segments[..], [only] if only.rows().len() >= MIN_BATCH_ROWS)
                 {
-                    held = Some((window, segments));
+                    held = Some((window, delta));
                     break;
                 }
                 // Pages are ruled out after the merge, in which they still hide older versions.
                 let useful = |page: &Page| !bounds.iter().any(|bounds| bounds.rule_out(*page));
                 let useful: SmallVec<[bool; 8]> = window.pages.iter().map(useful).collect();
-                let segments = segments.iter().copied().filter(|segment| useful[segment.source()]);
+                let is_useful = |source: usize| useful.get(source).is_none_or(|useful| *useful);
+                let segments = delta.segments.iter().copied().filter(|s| is_useful(s.source()));
                 if reverse {
-                    selection.add(&window, segments.rev());
+                    selection.add(&window, &delta, segments.rev());
                 } else {
-                    selection.add(&window, segments);
+                    selection.add(&window, &delta, segments);
                 }
             }
             (selection.len > 0).then(|| selection.into_batch(columns, reverse)).transpose()
         };
         std::iter::from_fn(move || next_batch().transpose())
-    }
-}
-
-/// Rows chosen from one or more windows.
-#[derive(Default)]
-struct Selection<'a> {
-    /// Only pages that some segment refers to.
-    pages: Vec<Page<'a>>,
-    segments: Vec<Segment>,
-    len: usize,
-    page_bytes: u64,
-}
-
-impl<'a> Selection<'a> {
-    fn add(&mut self, window: &Window<'a>, segments: impl Iterator<Item = Segment>) {
-        let mut places = SmallVec::<[_; 4]>::from_elem(None, window.pages.len());
-        for segment in segments {
-            let place = *places[segment.source()].get_or_insert_with(|| {
-                let page = window.pages[segment.source()];
-                self.pages.iter().rposition(|known| known.id() == page.id()).unwrap_or_else(|| {
-                    self.page_bytes += page.info().summary.bytes;
-                    self.pages.push(page);
-                    self.pages.len() - 1
-                })
-            });
-            self.len += segment.rows().len();
-            self.segments.push(Segment::new(place, segment.rows()));
-        }
-    }
-
-    /// Each row, as its page's position and its own.
-    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.segments.iter().flat_map(|segment| segment.rows().map(|row| (segment.source(), row)))
-    }
-
-    fn rows(&self) -> Result<Vec<Rows<'a>>> {
-        self.pages.iter().map(|page| page.rows()).collect()
-    }
-
-    /// In reverse the segments were added last first, though each still runs forward.
-    fn into_batch(mut self, columns: &[ScanColumn], reverse: bool) -> Result<RecordBatch> {
-        if reverse {
-            self.segments.reverse();
-        }
-        let specs = columns.iter().filter_map(|column| match column {
-            ScanColumn::Key => None,
-            ScanColumn::Value(spec) => Some(spec),
-        });
-        let mut values = self.values(&specs.collect::<Vec<_>>())?.into_iter();
-        let mut arrays = Vec::with_capacity(columns.len());
-        for column in columns {
-            match column {
-                ScanColumn::Key => arrays.push(self.keys()?),
-                ScanColumn::Value(_) => arrays.extend(values.next()),
-            }
-        }
-        if reverse {
-            let backwards = UInt32Array::from_iter_values((0..self.len as u32).rev());
-            arrays = take_arrays(&arrays, &backwards, None)?;
-        }
-        Ok(batch_of(arrays, self.len))
-    }
-
-    fn keys(&self) -> Result<ArrayRef> {
-        let column = |page: &Page| {
-            Ok(Column { values: Arc::new(page.keys()?.array().clone()), absent: None })
-        };
-        let columns = self.pages.iter().map(column).collect::<Result<Vec<_>>>()?;
-        let sources: Vec<_> = columns.iter().map(Some).collect();
-        Ok(gather(PhysicalType::Binary, &sources, &self.segments).values)
-    }
-
-    fn values(&self, specs: &[&ColumnSpec]) -> Result<Vec<ArrayRef>> {
-        if specs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let key_of = |spec: &ColumnSpec| ColumnKey { id: spec.id, physical: spec.ty.physical() };
-        let wanted: SmallVec<[_; 8]> = specs.iter().map(|spec| key_of(spec)).collect();
-        let pages = self.pages.iter().map(|page| page.projection(&wanted));
-        let pages = pages.collect::<Result<Vec<Arc<Cells>>>>()?;
-
-        let unexpected = |key: ColumnKey| {
-            key == ColumnKey::OPAQUE || wanted.iter().any(|want| want.id == key.id && *want != key)
-        };
-        if pages.iter().flat_map(|cells| &cells.columns).any(|(key, _)| unexpected(*key)) {
-            return self.values_row_by_row(specs);
-        }
-        let column = |spec: &&ColumnSpec| {
-            let key = key_of(spec);
-            let sources: Vec<_> = pages.iter().map(|cells| cells.get(key)).collect();
-            if sources.iter().all(Option::is_none) {
-                return Ok(spec.default.to_array(&spec.ty, self.len)?);
-            }
-            let Column { values, absent } = gather(key.physical, &sources, &self.segments);
-            let Some(absent) = absent.filter(|_| !spec.default.is_null()) else {
-                return Ok(values);
-            };
-            let default = Scalar::new(spec.default.to_array(&spec.ty, 1)?);
-            Ok(zip(&BooleanArray::from(absent), &default, &values)?)
-        };
-        specs.iter().map(column).collect()
-    }
-
-    /// For pages with a column of another type than was asked for, or with values that are not plain
-    /// rows. The row codec decides what can be converted.
-    fn values_row_by_row(&self, specs: &[&ColumnSpec]) -> Result<Vec<ArrayRef>> {
-        let specs: Vec<ColumnSpec> = specs.iter().copied().cloned().collect();
-        let mut columns = RowsToColumns::new(&specs, self.len);
-        let rows = self.rows()?;
-        let readers: Vec<_> = rows.iter().map(Rows::reader).collect();
-        let mut value = Vec::new();
-        for (source, row) in self.places() {
-            value.clear();
-            readers[source].append(row, &mut value);
-            columns.push(&value)?;
-        }
-        Ok(columns.finish()?)
     }
 }

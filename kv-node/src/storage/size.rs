@@ -26,7 +26,8 @@ impl View {
         let (mut current, mut history) = (Amount::default(), Amount::default());
         for part in self.parts_in(&range) {
             let total = if part.summary.is_history() { &mut history } else { &mut current };
-            *total = *total + amount_within(&part, &range);
+            let pages = part.pages_in(&range).map(|page| amount_within(page, &range));
+            *total = pages.fold(*total, Add::add);
         }
         Size {
             // A delete is no row, and takes one away.
@@ -113,14 +114,11 @@ fn lies_within(page: Page, range: &KeyRange) -> bool {
     range.contains(&page.info().first_key) && range.ends_after(&page.info().last_key)
 }
 
-fn amount_within(part: &Part, range: &KeyRange) -> Amount {
-    let amounts = part.pages_in(range).map(|page| {
-        let whole = Amount::from(page.info().summary);
-        // An unreadable page is for reads to report; an estimate can count all of it.
-        let keys = if lies_within(page, range) { None } else { page.keys().ok() };
-        let versions = keys.map_or(whole.versions, |keys| keys.rows_in(range).len() as u64);
-        let share = |total| total * versions / whole.versions;
-        Amount { versions, deletes: share(whole.deletes), bytes: share(whole.bytes) }
-    });
-    amounts.fold(Amount::default(), Add::add)
+pub(super) fn amount_within(page: Page, range: &KeyRange) -> Amount {
+    let whole = Amount::from(page.info().summary);
+    // An unreadable page is for reads to report; an estimate can count all of it.
+    let keys = if lies_within(page, range) { None } else { page.keys().ok() };
+    let versions = keys.map_or(whole.versions, |keys| keys.rows_in(range).len() as u64);
+    let share = |total| total * versions / whole.versions;
+    Amount { versions, deletes: share(whole.deletes), bytes: share(whole.bytes) }
 }

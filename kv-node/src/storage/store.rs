@@ -12,7 +12,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
@@ -21,11 +21,11 @@ use parking_lot::{Mutex, MutexGuard};
 use super::chunk::{self, ChunkBuilder};
 use super::node::Storage;
 use super::part::{Body, Part};
-use super::policy::{self, Compaction};
-use super::rewrite::{Rewrite, RunChange};
+use super::retime::Retime;
+use super::rewrite::{Horizon, Purpose, Rewrite, RunChange};
 use super::run::RunEntry;
 use super::transfer::Export;
-use super::version::{Kind, Version, Write};
+use super::version::{Version, Write, one_for_each_key};
 use super::view::{Layers, View};
 
 /// A transaction with this many keys becomes a chunk at once.
@@ -42,10 +42,27 @@ pub struct RegionStore {
     writer: Mutex<Writer>,
     /// Held only to clone or replace the view.
     current: Mutex<View>,
+    /// See [`Self::settle`].
+    settled: AtomicU64,
+}
+
+/// Totals over the map of recent writes.
+#[derive(Clone, Copy)]
+pub(super) struct RecentTotals {
+    bytes: u64,
+    pub min_ts: Timestamp,
+    pub max_ts: Timestamp,
+    /// The most bytes of operands that one key has.
+    pub deepest_chain: u64,
+}
+
+impl RecentTotals {
+    const EMPTY: Self =
+        Self { bytes: 0, min_ts: Timestamp::MAX, max_ts: Timestamp::ZERO, deepest_chain: 0 };
 }
 
 struct Writer {
-    recent_bytes: u64,
+    recent: RecentTotals,
     /// This store's share of the node's row-store bytes.
     charged_bytes: u64,
     /// False once the store has been split or destroyed.
@@ -62,11 +79,20 @@ impl RegionStore {
     ) -> Self {
         sort_runs(&mut runs);
         let resources = storage.resources.clone();
-        let layers =
-            Layers { bounds, recent: Arc::default(), chunks, frozen: Vec::new(), runs, resources };
+        let layers = Layers {
+            bounds,
+            recent: Arc::default(),
+            chunks,
+            frozen: Vec::new(),
+            runs,
+            newest: Timestamp::MAX,
+            rows_folded: Arc::default(),
+            resources,
+        };
         let view = View { layers: Arc::new(layers), watermark: 0 };
-        let writer = Mutex::new(Writer { recent_bytes: 0, charged_bytes: 0, claims_runs: true });
-        let store = Self { storage, writer, current: Mutex::new(view.clone()) };
+        let writer =
+            Mutex::new(Writer { recent: RecentTotals::EMPTY, charged_bytes: 0, claims_runs: true });
+        let store = Self { storage, writer, current: Mutex::new(view.clone()), settled: 0.into() };
         store.publish(&mut store.writer.lock(), view);
         store
     }
@@ -75,18 +101,21 @@ impl RegionStore {
         self.current.lock().clone()
     }
 
-    /// Adds a transaction's versions, all at once for readers. `writes` has each key once and is
-    /// quickest ascending. `commit_ts` is later than every version that those keys have.
+    /// Adds a transaction's versions, all at once for readers. It is quickest if each key comes once,
+    /// ascending. Merges of one key are folded in the order given.
     pub fn apply(&self, commit_ts: Timestamp, start_ts: Timestamp, writes: &[Write]) {
         if !writes.is_sorted_by(|a, b| a.key < b.key) {
-            return self.apply(commit_ts, start_ts, &in_key_order(writes));
+            let combined = one_for_each_key(writes);
+            let writes =
+                combined.iter().map(|(key, kind, value)| Write { key, kind: *kind, value });
+            return self.apply(commit_ts, start_ts, &writes.collect::<Vec<_>>());
+        }
+        if writes.is_empty() {
+            return;
         }
         let versions = writes.iter().map(|&write| {
-            let value = if write.kind == Kind::Put { write.value } else { &[] };
-            (
-                Write { value, ..write },
-                Version { commit_ts, start_ts, sequence: 0, kind: write.kind },
-            )
+            let value = if write.kind.has_value() { write.value } else { &[] };
+            (Write { value, ..write }, Version { commit_ts, start_ts, kind: write.kind })
         });
         if writes.len() >= MIN_CHUNK_WRITES {
             let mut chunk = ChunkBuilder::new();
@@ -98,16 +127,45 @@ impl RegionStore {
         }
 
         let (mut writer, mut view) = self.edit();
-        view.layers.recent.insert(view.watermark, versions);
+        let deepest_chain = view.layers.recent.insert(view.watermark, versions);
         view.watermark += writes.len();
+        let recent = &mut writer.recent;
         for Write { key, value, .. } in writes {
-            writer.recent_bytes += (key.len() + value.len()) as u64 + RECENT_OVERHEAD_BYTES;
+            recent.bytes += (key.len() + value.len()) as u64 + RECENT_OVERHEAD_BYTES;
         }
-        if (view.watermark >= MAX_RECENT_VERSIONS || writer.recent_bytes >= MAX_RECENT_BYTES)
+        recent.min_ts = recent.min_ts.min(commit_ts);
+        recent.max_ts = recent.max_ts.max(commit_ts);
+        recent.deepest_chain = recent.deepest_chain.max(deepest_chain);
+        if (view.watermark >= MAX_RECENT_VERSIONS || recent.bytes >= MAX_RECENT_BYTES)
             && let Some(chunk) = seal_recent(&mut writer, &mut view)
         {
             chunk::add(&mut Arc::make_mut(&mut view.layers).chunks, chunk);
         }
+        self.publish(&mut writer, view);
+    }
+
+    /// Promises that every merge which will ever commit at or below `ts` has been applied here.
+    /// Merges may arrive out of commit order, so flush and compaction fold only up to this.
+    pub fn settle(&self, ts: Timestamp) {
+        self.settled.fetch_max(ts.0, Ordering::Release);
+    }
+
+    /// Takes all of `side`, a large transaction's store with the same bounds, with `base` added to
+    /// its commit timestamps. No file is rewritten. Nothing else may be changing either store's runs.
+    pub fn adopt(&self, side: &RegionStore, base: Timestamp) {
+        let (mut side_writer, mut side_view) = side.edit();
+        let sealed = seal_recent(&mut side_writer, &mut side_view);
+        let theirs = Arc::make_mut(&mut side_view.layers);
+        let committed = |part| Retime::Committed(base).part(part);
+
+        let (mut writer, mut view) = self.edit();
+        let ours = Arc::make_mut(&mut view.layers);
+        ours.runs.extend(theirs.runs.drain(..).map(committed));
+        sort_runs(&mut ours.runs);
+        for chunk in theirs.frozen.drain(..).chain(theirs.chunks.drain(..)).chain(sealed) {
+            chunk::add(&mut ours.chunks, committed(chunk));
+        }
+        side.publish(&mut side_writer, side_view);
         self.publish(&mut writer, view);
     }
 
@@ -127,17 +185,22 @@ impl RegionStore {
         let sealed = seal_recent(&mut writer, &mut view);
         let layers = Arc::make_mut(&mut view.layers);
         layers.frozen.extend(layers.chunks.drain(..).chain(sealed));
-        let flush = Rewrite::flush(layers);
-        self.publish(&mut writer, view);
-        flush
+        layers.rows_folded.store(0, Ordering::Relaxed);
+        let frozen = layers.frozen.clone();
+        let horizon = Horizon { safe_point: Timestamp::ZERO, settled: self.settled() };
+        self.publish(&mut writer, view.clone());
+        Rewrite::new(view, frozen, horizon, Purpose::Upkeep)
     }
 
-    /// The compaction that is due, if any. Reads nothing. Once it is installed, the store answers
-    /// only for `safe_point` and later.
-    pub fn plan_compaction(&self, safe_point: Timestamp, how: Compaction) -> Option<Rewrite> {
-        let layers = self.view().layers;
-        let inputs = policy::choose(&layers.runs, &layers.bounds, safe_point, how);
-        (!inputs.is_empty()).then(|| Rewrite::compaction(&layers, inputs, safe_point))
+    /// The view, what its map of recent writes holds, and how far it is settled.
+    pub(super) fn survey(&self) -> (View, RecentTotals, Timestamp) {
+        let (writer, view) = self.edit();
+        (view, writer.recent, self.settled())
+    }
+
+    /// It holds for the current view only while the writer's lock is held.
+    fn settled(&self) -> Timestamp {
+        Timestamp(self.settled.load(Ordering::Acquire))
     }
 
     /// The runs as they will be after `change`, for the manifest. From here on the new files are
@@ -179,7 +242,9 @@ impl RegionStore {
             let runs: Vec<_> = view.layers.runs.iter().filter(inside).cloned().collect();
             let chunks = view.layers.row_store().chain(&sealed).filter(inside).cloned().collect();
             self.storage.claim(&runs);
-            Self::new(self.storage.clone(), bounds.clone(), runs, chunks)
+            let piece = Self::new(self.storage.clone(), bounds.clone(), runs, chunks);
+            piece.settle(self.settled());
+            piece
         };
         let pieces = pieces.iter().map(piece).collect();
         drop(writer);
@@ -208,7 +273,7 @@ impl RegionStore {
 
     fn publish(&self, writer: &mut Writer, view: View) {
         let chunks = view.layers.row_store().map(|chunk| chunk::memory_bytes(chunk));
-        self.charge(writer, writer.recent_bytes + chunks.sum::<u64>());
+        self.charge(writer, writer.recent.bytes + chunks.sum::<u64>());
         // Dropping the old view may unlink files, so that happens outside the lock.
         let old = std::mem::replace(&mut *self.current.lock(), view);
         drop(old);
@@ -216,7 +281,9 @@ impl RegionStore {
 
     fn charge(&self, writer: &mut Writer, bytes: u64) {
         let change = bytes.wrapping_sub(std::mem::replace(&mut writer.charged_bytes, bytes));
-        self.storage.resources.row_store_bytes.fetch_add(change, Ordering::Relaxed);
+        let resources = &self.storage.resources;
+        let before = resources.row_store_bytes.fetch_add(change, Ordering::Relaxed);
+        resources.cache.make_room(before.wrapping_add(change));
     }
 }
 
@@ -231,16 +298,8 @@ fn seal_recent(writer: &mut Writer, view: &mut View) -> Option<Arc<Part>> {
     let chunk = view.layers.recent.chunk(view.watermark, &view.layers.resources)?;
     Arc::make_mut(&mut view.layers).recent = Arc::default();
     view.watermark = 0;
-    writer.recent_bytes = 0;
+    writer.recent = RecentTotals::EMPTY;
     Some(chunk)
-}
-
-/// Sorts the writes. Of several for one key the last put or delete stands.
-fn in_key_order<'a>(writes: &[Write<'a>]) -> Vec<Write<'a>> {
-    let mut sorted: Vec<_> = writes.iter().rev().copied().collect();
-    sorted.sort_by_key(|write| (write.key, write.kind == Kind::Lock));
-    sorted.dedup_by_key(|write| write.key);
-    sorted
 }
 
 fn sort_runs(runs: &mut [Arc<Part>]) {
@@ -255,5 +314,5 @@ fn runs_after(layers: &Layers, change: &RunChange) -> Vec<Arc<Part>> {
 }
 
 pub(super) fn entries<'a>(runs: impl IntoIterator<Item = &'a Arc<Part>>) -> Vec<RunEntry> {
-    runs.into_iter().filter_map(|part| Some(part.run()?.entry.clone())).collect()
+    runs.into_iter().filter_map(|part| part.entry()).collect()
 }

@@ -105,7 +105,7 @@ impl Import {
             file.writer.sync()?;
             let mut local = entry.clone();
             local.file = file.guard.id().0;
-            self.received.push(run::open(local, file.guard, resources)?);
+            self.received.push(run::open(local, file.guard, resources)?.listed_as(entry));
             self.expected.pop_front();
         }
         Ok(())

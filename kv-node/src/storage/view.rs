@@ -1,7 +1,9 @@
 //! A pinned, unchanging picture of a store. Its reads are in `lookup`, `scan` and `size`.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
 
 use super::node::Resources;
@@ -27,6 +29,10 @@ pub(super) struct Layers {
     pub frozen: Vec<Arc<Part>>,
     /// By keyspace, and newest first within one.
     pub runs: Vec<Arc<Part>>,
+    /// The timestamp that reads the newest versions.
+    pub newest: Timestamp,
+    /// How many rows scans have had to fold since the last flush began.
+    pub rows_folded: Arc<AtomicU64>,
     pub resources: Arc<Resources>,
 }
 

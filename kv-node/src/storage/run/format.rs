@@ -3,6 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_array::{Array, ArrowPrimitiveType, PrimitiveArray};
+use copra_proto::ids::Timestamp;
 use parquet::basic::Compression;
 use parquet::bloom_filter::Sbbf;
 
@@ -14,9 +15,6 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) const COMPRESSION: Compression = Compression::LZ4_RAW;
 
 /// A run, as a region's manifest lists it.
-///
-/// Tags from 8 up are for provisional runs. An entry that uses them must raise `format`, so that
-/// an older node refuses it and does not take it for committed.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
 pub struct RunEntry {
     #[prost(uint32, required, tag = "1")]
@@ -30,6 +28,25 @@ pub struct RunEntry {
     pub(in crate::storage) file_checksum: u32,
     #[prost(message, required, tag = "5")]
     pub(super) index: Extent,
+    /// Added to the file's commit timestamps: it was a provisional run, and has been committed.
+    #[prost(message, optional, tag = "6")]
+    pub(in crate::storage) shift: Option<Timestamp>,
+    #[prost(message, required, tag = "7")]
+    pub(in crate::storage) advice: Advice,
+}
+
+/// What later compactions should know of the one that wrote a run. No read depends on it.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(in crate::storage) struct Advice {
+    /// Operands up to here have been folded, as far as that pays.
+    #[prost(message, required, tag = "1")]
+    pub folded_through: Timestamp,
+    /// The most bytes that a run of this keyspace should have.
+    #[prost(uint64, optional, tag = "2")]
+    pub max_run_bytes: Option<u64>,
+    /// The run was ended at that limit.
+    #[prost(bool, required, tag = "3")]
+    pub full: bool,
 }
 
 impl RunEntry {
@@ -73,14 +90,12 @@ pub(super) struct PageLayout {
     #[prost(message, required, tag = "3")]
     pub start_ts: Extent,
     #[prost(message, required, tag = "4")]
-    pub sequence: Extent,
-    #[prost(message, required, tag = "5")]
     pub kind: Extent,
     /// The bit set of a Parquet split-block Bloom filter over the keys.
-    #[prost(message, required, tag = "6")]
+    #[prost(message, required, tag = "5")]
     pub bloom: Extent,
     /// Ascending by id and type, without those that are absent from every row.
-    #[prost(message, repeated, tag = "7")]
+    #[prost(message, repeated, tag = "6")]
     pub columns: Vec<ColumnLayout>,
 }
 

@@ -4,7 +4,7 @@
 //! "PAR1" (row group, Bloom filter, absence bitmaps)* index footer
 //! ```
 //!
-//! Each page is a row group with the columns `key`, `commit_ts`, `start_ts`, `sequence`, `kind`, and
+//! Each page is a row group with the columns `key`, `commit_ts`, `start_ts`, `kind`, and
 //! `c<id>_<physical type>` for each value column. Any Parquet reader can open the file. Copra itself
 //! never parses the footer: its own index has each page's bounds, and the place and CRC-32 of every
 //! piece. The manifest's entry has the place and CRC-32 of the index.
@@ -16,6 +16,7 @@ mod writer;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(super) use format::Advice;
 pub use format::RunEntry;
 pub(super) use reader::{RunFile, open};
 pub(super) use writer::RunWriter;

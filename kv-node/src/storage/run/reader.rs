@@ -128,11 +128,7 @@ impl RunFile {
     }
 
     pub fn origins(&self, page: usize, rows: usize) -> Result<Origins> {
-        let layout = &self.layouts[page];
-        Ok(Origins {
-            start_ts: self.numbers(layout.start_ts, rows, Timestamp)?,
-            sequences: self.numbers(layout.sequence, rows, |sequence| sequence as u32)?,
-        })
+        Ok(Origins { start_ts: self.numbers(self.layouts[page].start_ts, rows, Timestamp)? })
     }
 
     pub fn bloom(&self, page: usize) -> Result<Bloom> {

@@ -15,7 +15,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersi
 use prost::Message;
 
 use super::format::{
-    Bloom, COMPRESSION, ColumnLayout, Extent, Extremes, FORMAT_VERSION, Index, PageLayout, RunEntry,
+    Advice, Bloom, COMPRESSION, ColumnLayout, Extent, Extremes, FORMAT_VERSION, Index, PageLayout,
+    RunEntry,
 };
 use super::{FileGuard, RunFile};
 use crate::storage::cache::Piece;
@@ -27,11 +28,10 @@ use crate::storage::page::{PageInfo, Versions};
 use crate::storage::part::{PageId, Part, PartId};
 
 /// The columns that every run begins with.
-const VERSION_COLUMNS: [(&str, PhysicalType); 5] = [
+const VERSION_COLUMNS: [(&str, PhysicalType); 4] = [
     ("key", PhysicalType::Binary),
     ("commit_ts", PhysicalType::UInt64),
     ("start_ts", PhysicalType::UInt64),
-    ("sequence", PhysicalType::UInt64),
     ("kind", PhysicalType::UInt64),
 ];
 
@@ -115,8 +115,7 @@ impl RunWriter {
             key: extents[0],
             commit_ts: extents[1],
             start_ts: extents[2],
-            sequence: extents[3],
-            kind: extents[4],
+            kind: extents[3],
             bloom: self.write_extra(&bloom)?,
             columns: Vec::new(),
         };
@@ -143,8 +142,15 @@ impl RunWriter {
         self.drain()
     }
 
+    /// Whether the file would outgrow `max_bytes` with this page, and may end before it.
+    pub fn ends_before(&self, page: &PageInfo, max_bytes: u64) -> bool {
+        // An eighth is left for the index and the footer.
+        self.written + page.summary.bytes > max_bytes - max_bytes / 8
+            && self.index.pages.last().is_some_and(|last| last.last_key != page.first_key)
+    }
+
     /// Syncs the file's contents. The run must have a page.
-    pub fn finish(mut self) -> Result<Arc<Part>> {
+    pub fn finish(mut self, advice: Advice) -> Result<Arc<Part>> {
         let index = self.write_extra(&self.index.encode_to_vec())?;
         let Extent { offset, len, checksum } = index;
         let place = format!("format={FORMAT_VERSION} offset={offset} len={len} crc32={checksum}");
@@ -158,6 +164,8 @@ impl RunWriter {
             file_bytes: self.written,
             file_checksum: self.checksum.finalize(),
             index,
+            shift: None,
+            advice,
         };
         RunFile::into_part(self.id, entry, self.guard, self.index, &self.resources)
     }
@@ -203,7 +211,6 @@ fn version_arrays(Versions { keys, stamps, origins }: &Versions) -> Vec<ArrayRef
         Arc::new(keys.array().clone()),
         numbers(stamps.commit_ts.iter().map(|ts| ts.0).collect()),
         numbers(origins.start_ts.iter().map(|ts| ts.0).collect()),
-        numbers(origins.sequences.iter().map(|sequence| u64::from(*sequence)).collect()),
         numbers(stamps.kinds.iter().map(|kind| *kind as u64).collect()),
     ]
 }

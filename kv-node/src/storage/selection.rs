@@ -1,0 +1,178 @@
+//! Turns the segments that a scan has chosen into a batch of columns.
+//!
+//! One segment passes as slices of the cached arrays. Several are copied together.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, Scalar, UInt32Array};
+use arrow_select::take::take_arrays;
+use arrow_select::zip::zip;
+use copra_compute::codec::row::{ColumnSpec, RowsToColumns};
+use copra_compute::{PhysicalType, batch_of};
+use smallvec::SmallVec;
+
+use super::cells::{Cells, Column, ColumnKey};
+use super::delta::{Delta, Folded};
+use super::error::Result;
+use super::gather::gather;
+use super::merge::Segment;
+use super::page::Keys;
+use super::part::{Page, Rows};
+use super::scan::ScanColumn;
+use super::window::Window;
+
+enum Source<'a> {
+    Stored(Page<'a>),
+    Folded(Arc<Folded>),
+}
+
+/// Rows chosen from one or more windows.
+#[derive(Default)]
+pub(super) struct Selection<'a> {
+    /// Only those that some segment refers to.
+    sources: Vec<Source<'a>>,
+    segments: Vec<Segment>,
+    pub len: usize,
+    pub page_bytes: u64,
+}
+
+impl<'a> Selection<'a> {
+    /// `segments` are some of the window's `delta`.
+    pub fn add(
+        &mut self,
+        window: &Window<'a>,
+        delta: &Delta,
+        segments: impl Iterator<Item = Segment>,
+    ) {
+        let mut places = SmallVec::<[_; 5]>::from_elem(None, window.pages.len() + 1);
+        for segment in segments {
+            let place = *places[segment.source()].get_or_insert_with(|| {
+                match (window.pages.get(segment.source()), &delta.folded) {
+                    (Some(page), _) => self.place_of(*page),
+                    (None, Some(folded)) => self
+                        .push(Source::Folded(folded.clone()), folded.values.values().len() as u64),
+                    (None, None) => unreachable!("a delta refers to folded rows that it lacks"),
+                }
+            });
+            self.len += segment.rows().len();
+            self.segments.push(Segment::new(place, segment.rows()));
+        }
+    }
+
+    fn place_of(&mut self, page: Page<'a>) -> usize {
+        let is_page = |source: &Source| matches!(source, Source::Stored(p) if p.id() == page.id());
+        let known = self.sources.iter().rposition(is_page);
+        known.unwrap_or_else(|| self.push(Source::Stored(page), page.info().summary.bytes))
+    }
+
+    fn push(&mut self, source: Source<'a>, bytes: u64) -> usize {
+        self.page_bytes += bytes;
+        self.sources.push(source);
+        self.sources.len() - 1
+    }
+
+    /// Each row, as its source's position and its own.
+    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.segments.iter().flat_map(|segment| segment.rows().map(|row| (segment.source(), row)))
+    }
+
+    /// Of each source.
+    pub fn rows(&self) -> Result<Vec<Rows<'_>>> {
+        let rows = self.sources.iter().map(|source| match source {
+            Source::Stored(page) => page.rows(),
+            Source::Folded(folded) => Ok(Rows::Encoded(&folded.values)),
+        });
+        rows.collect()
+    }
+
+    /// Of each source.
+    pub fn keys(&self) -> Result<Vec<Arc<Keys>>> {
+        let keys = self.sources.iter().map(|source| match source {
+            Source::Stored(page) => page.keys(),
+            Source::Folded(folded) => Ok(folded.keys.clone()),
+        });
+        keys.collect()
+    }
+
+    /// In reverse the segments were added last first, though each still runs forward.
+    pub fn into_batch(mut self, columns: &[ScanColumn], reverse: bool) -> Result<RecordBatch> {
+        if reverse {
+            self.segments.reverse();
+        }
+        let specs = columns.iter().filter_map(|column| match column {
+            ScanColumn::Key => None,
+            ScanColumn::Value(spec) => Some(spec),
+        });
+        let mut values = self.values(&specs.collect::<Vec<_>>())?.into_iter();
+        let mut arrays = Vec::with_capacity(columns.len());
+        for column in columns {
+            match column {
+                ScanColumn::Key => arrays.push(self.key_column()?),
+                ScanColumn::Value(_) => arrays.extend(values.next()),
+            }
+        }
+        if reverse {
+            let backwards = UInt32Array::from_iter_values((0..self.len as u32).rev());
+            arrays = take_arrays(&arrays, &backwards, None)?;
+        }
+        Ok(batch_of(arrays, self.len))
+    }
+
+    fn key_column(&self) -> Result<ArrayRef> {
+        let column =
+            |keys: &Arc<Keys>| Column { values: Arc::new(keys.array().clone()), absent: None };
+        let columns: Vec<_> = self.keys()?.iter().map(column).collect();
+        let sources: Vec<_> = columns.iter().map(Some).collect();
+        Ok(gather(PhysicalType::Binary, &sources, &self.segments).values)
+    }
+
+    fn values(&self, specs: &[&ColumnSpec]) -> Result<Vec<ArrayRef>> {
+        if specs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let key_of = |spec: &ColumnSpec| ColumnKey { id: spec.id, physical: spec.ty.physical() };
+        let wanted: SmallVec<[_; 8]> = specs.iter().map(|spec| key_of(spec)).collect();
+        let pages = self.sources.iter().map(|source| match source {
+            Source::Stored(page) => page.projection(&wanted),
+            Source::Folded(folded) => folded.cells(),
+        });
+        let pages = pages.collect::<Result<Vec<Arc<Cells>>>>()?;
+
+        let unexpected = |key: ColumnKey| {
+            key == ColumnKey::OPAQUE || wanted.iter().any(|want| want.id == key.id && *want != key)
+        };
+        if pages.iter().flat_map(|cells| &cells.columns).any(|(key, _)| unexpected(*key)) {
+            return self.values_row_by_row(specs);
+        }
+        let column = |spec: &&ColumnSpec| {
+            let key = key_of(spec);
+            let sources: Vec<_> = pages.iter().map(|cells| cells.get(key)).collect();
+            if sources.iter().all(Option::is_none) {
+                return Ok(spec.default.to_array(&spec.ty, self.len)?);
+            }
+            let Column { values, absent } = gather(key.physical, &sources, &self.segments);
+            let Some(absent) = absent.filter(|_| !spec.default.is_null()) else {
+                return Ok(values);
+            };
+            let default = Scalar::new(spec.default.to_array(&spec.ty, 1)?);
+            Ok(zip(&BooleanArray::from(absent), &default, &values)?)
+        };
+        specs.iter().map(column).collect()
+    }
+
+    /// For pages with a column of another type than was asked for, or with values that are not plain
+    /// rows. The row codec decides what can be converted.
+    fn values_row_by_row(&self, specs: &[&ColumnSpec]) -> Result<Vec<ArrayRef>> {
+        let specs: Vec<ColumnSpec> = specs.iter().copied().cloned().collect();
+        let mut columns = RowsToColumns::new(&specs, self.len);
+        let rows = self.rows()?;
+        let readers: Vec<_> = rows.iter().map(Rows::reader).collect();
+        let mut value = Vec::new();
+        for (source, row) in self.places() {
+            value.clear();
+            readers[source].append(row, &mut value);
+            columns.push(&value)?;
+        }
+        Ok(columns.finish()?)
+    }
+}
