@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::import::ImportArgs;
+use crate::shell::ShellArgs;
+
 pub const MYSQL_ADDR: &str = "127.0.0.1:4000";
 pub const GRPC_ADDR: &str = "127.0.0.1:4001";
 const COORDINATOR_ADDR: &str = "127.0.0.1:4100";
@@ -38,6 +41,8 @@ pub enum Command {
     SqlNode(SqlNodeArgs),
     /// Open a SQL shell, or run a script from standard input
     Sql(ShellArgs),
+    /// Load a CSV, TSV or Parquet file into a table: all of it, or nothing
+    Import(ImportArgs),
 }
 
 #[derive(Args)]
@@ -139,19 +144,6 @@ pub struct SqlNodeArgs {
 }
 
 #[derive(Args)]
-pub struct ShellArgs {
-    /// The gRPC address of a SQL node
-    #[arg(long, env = "COPRA_GRPC_ADDR", default_value = GRPC_ADDR, value_parser = host_port)]
-    pub addr: String,
-    /// The database to start in [default: test]
-    #[arg(short = 'D', long, env = "COPRA_DATABASE", value_name = "NAME")]
-    pub database: Option<String>,
-    /// Run these statements and exit
-    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
-    pub execute: Option<String>,
-}
-
-#[derive(Args)]
 pub struct ClientPorts {
     /// Where MySQL clients connect
     #[arg(long, env = "COPRA_MYSQL_ADDR", value_name = "ADDR", default_value = MYSQL_ADDR, value_parser = host_port)]
@@ -197,7 +189,7 @@ pub struct StorageArgs {
     pub row_store_budget: Option<u64>,
 }
 
-fn host_port(text: &str) -> Result<String, String> {
+pub fn host_port(text: &str) -> Result<String, String> {
     match text.trim().rsplit_once(':') {
         Some((host, port))
             if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>

@@ -11,8 +11,9 @@ use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{self, ClientPorts, DemoArgs, HttpPort, PlaygroundArgs, StorageArgs};
+use crate::client::{Client, ClientArgs};
 use crate::playground::Playground;
-use crate::shell::{self, Answer, Connection};
+use crate::shell::{self, Connection, Printer, Style};
 
 const PAGES: u32 = 40;
 const ROWS_PER_INSERT: u32 = 5_000;
@@ -55,8 +56,9 @@ async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
         say("Starting a coordinator, three KV nodes and a SQL node.")?;
         let sql_node = playground.start(&options).await?;
         let (mysql_addr, grpc_addr) = (sql_node.addr("mysql")?, sql_node.addr("grpc")?);
-        let mut connection = Connection::open(&grpc_addr, None).await?;
-        paging_example(&mut connection, &grpc_addr, args.rows).await?;
+        let mut connection =
+            Connection::open(ClientArgs::at(&grpc_addr).connect().await?, None).await?;
+        paging_example(&mut connection, args.rows).await?;
         anyhow::Ok((connection, mysql_addr, grpc_addr))
     };
     let (connection, mysql_addr, grpc_addr) = tokio::select! {
@@ -71,7 +73,7 @@ async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
     say("The cluster runs until you leave this shell. Other clients can reach it with:")?;
     say(&format!("  mysql -h {host} -P {port} -u root test"))?;
     say(&format!("  copra sql --addr {grpc_addr}\n"))?;
-    shell::interact(connection).await
+    shell::interact(connection, Style::default()).await
 }
 
 /// The demo should start even beside another server.
@@ -79,10 +81,10 @@ fn unless_taken(addr: &str) -> String {
     if TcpListener::bind(addr).is_ok() { addr } else { args::ANY_PORT }.to_owned()
 }
 
-async fn paging_example(connection: &mut Connection, addr: &str, rows: u32) -> Result<()> {
+async fn paging_example(connection: &mut Connection, rows: u32) -> Result<()> {
     show(connection, CREATE_TABLE).await?;
     let started = Instant::now();
-    load(addr, rows).await?;
+    load(connection.client(), rows).await?;
     let seconds = started.elapsed().as_secs_f64();
     say(&format!("Loaded {rows} rows on to three replicas in {seconds:.1} sec.\n"))?;
 
@@ -102,7 +104,7 @@ async fn paging_example(connection: &mut Connection, addr: &str, rows: u32) -> R
          group by floor((t.row_num - 1) / {page_size}) order by start_key"
     );
     show(connection, &format!("explain {paging}")).await?;
-    let pages = show(connection, &paging).await?.table.context("the query gave no result")?.rows;
+    let pages = show(connection, &paging).await?;
 
     say("-- A page is a range of keys, and its update is one transaction.")?;
     let Some([start, end, _]) = pages.first().map(Vec::as_slice) else {
@@ -115,15 +117,22 @@ async fn paging_example(connection: &mut Connection, addr: &str, rows: u32) -> R
     Ok(())
 }
 
-async fn show(connection: &mut Connection, sql: &str) -> Result<Answer> {
+async fn show(connection: &mut Connection, sql: &str) -> Result<Vec<Vec<String>>> {
     say(&format!(
         "{}{};",
         shell::PROMPT,
         sql.replace('\n', &format!("\n{}", shell::CONTINUATION))
     ))?;
-    let answer = connection.run(sql).await??;
-    answer.write(&mut io::stdout(), true)?;
-    Ok(answer)
+    let started = Instant::now();
+    let answer = connection.run(sql).await?;
+    let elapsed = started.elapsed();
+    let mut printer = Printer::new(Style { timing: true, ..Style::default() });
+    if !answer.columns.is_empty() {
+        printer.columns(&answer.columns)?;
+    }
+    answer.rows.iter().try_for_each(|row| printer.row(row))?;
+    printer.finish(&answer.summary, elapsed)?;
+    Ok(answer.rows.iter().map(shell::texts).collect())
 }
 
 /// Unlike `println!`, fails without a panic when the reader of a pipe has gone.
@@ -131,11 +140,11 @@ fn say(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
 }
 
-async fn load(addr: &str, rows: u32) -> Result<()> {
+async fn load(client: Client, rows: u32) -> Result<()> {
     let next_row = AtomicU32::new(0);
     let on_terminal = io::stderr().is_terminal();
     let loader = async || {
-        let mut connection = Connection::open(addr, None).await?;
+        let mut connection = Connection::open(client.clone(), None).await?;
         loop {
             let first = next_row.fetch_add(ROWS_PER_INSERT, Ordering::Relaxed);
             if first >= rows {
@@ -144,7 +153,7 @@ async fn load(addr: &str, rows: u32) -> Result<()> {
             if on_terminal {
                 eprint!("\rLoading row {first} of {rows}");
             }
-            connection.run(&insert(first..rows.min(first + ROWS_PER_INSERT))).await??;
+            connection.run(&insert(first..rows.min(first + ROWS_PER_INSERT))).await?;
         }
     };
     futures::future::try_join_all((0..LOADERS).map(|_| loader())).await?;

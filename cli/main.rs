@@ -2,8 +2,10 @@
 
 mod announcement;
 mod args;
+mod client;
 mod demo;
 mod http;
+mod import;
 mod listeners;
 mod playground;
 mod server;
@@ -55,7 +57,7 @@ fn main() -> ExitCode {
                 .downcast_ref()
                 .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe);
             if !reader_left {
-                eprintln!("copra: {error:#}");
+                eprintln!("copra: {}", shell::harmless_lines(&format!("{error:#}")));
             }
             ExitCode::FAILURE
         }
@@ -80,6 +82,7 @@ async fn run(cli: Cli) -> Result<()> {
             .await
         }
         Command::Sql(args) => shell::run(args).await,
+        Command::Import(args) => import::run(args).await,
     }
 }
 

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::announcement::Announcement;
 use crate::args::{ANY_PORT, PlaygroundArgs};
 
+use crate::client::ClientArgs;
 use crate::listeners::{ClientListeners, Listener};
 use crate::shell::Connection;
 
@@ -115,7 +116,7 @@ impl Playground {
         tokio::select! {
             biased;
             Some(ended) = self.next_exit() => bail!("{ended}"),
-            connection = Connection::open(&grpc_addr, None) => connection?,
+            connection = async { Connection::open(ClientArgs::at(&grpc_addr).connect().await?, None).await } => connection?,
         };
         Ok(sql_node)
     }

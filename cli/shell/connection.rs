@@ -1,154 +1,183 @@
 //! One `Session` stream to a SQL node.
 
-use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::fmt;
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Result, anyhow};
+use copra_proto::sql::execute_request::FollowUp;
 use copra_proto::sql::execute_response::Part;
-use copra_proto::sql::sql_client::SqlClient;
-use copra_proto::sql::{self, ExecuteRequest, ExecuteResponse, Summary};
+use copra_proto::sql::value::Kind;
+use copra_proto::sql::{Column, ExecuteRequest, ExecuteResponse, Row, Summary};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
-use tonic::transport::Endpoint;
 
-use super::table::{Heading, Table};
+use super::output::texts;
+use crate::client::Client;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much of a file goes in one message.
+pub const FILE_PART_BYTES: usize = 256 << 10;
 
 pub struct Connection {
-    addr: String,
+    client: Client,
     requests: mpsc::Sender<ExecuteRequest>,
     responses: Streaming<ExecuteResponse>,
-    /// Goes with the first request.
-    database: Option<String>,
-    in_transaction: bool,
+    /// The session as its last statement left it.
+    last: Summary,
 }
 
 /// What one statement gave.
+#[derive(Default)]
 pub struct Answer {
-    pub table: Option<Table>,
-    summary: Summary,
-    elapsed: Duration,
+    /// Empty for a statement without a result.
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+    pub summary: Summary,
 }
+
+/// The stream has ended, for this reason.
+#[derive(Debug)]
+pub struct SessionLost(pub String);
+
+impl fmt::Display for SessionLost {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "lost the session: {}", self.0)
+    }
+}
+
+impl std::error::Error for SessionLost {}
+
+/// Reaches the running request while its answer is awaited.
+pub struct FollowUps(mpsc::Sender<ExecuteRequest>);
 
 impl Connection {
     /// Returns once the node has started the session.
-    pub async fn open(addr: &str, database: Option<String>) -> Result<Connection> {
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            anyhow!(
-                "cannot open a session at {addr}, which must be a SQL node's gRPC address: {cause}"
-            )
-        };
-        let endpoint = Endpoint::from_shared(format!("http://{addr}"))?;
-        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await;
-        let channel = channel.map_err(|error| unreachable(&Error::new(error).root_cause()))?;
-        let mut client = SqlClient::new(channel).max_decoding_message_size(usize::MAX);
+    pub async fn open(client: Client, database: Option<String>) -> Result<Connection> {
         let (requests, outgoing) = mpsc::channel(1);
-        let call = client.session(ReceiverStream::new(outgoing)).await;
-        let responses = call.map_err(|status| unreachable(&status.message()))?.into_inner();
-        Ok(Connection {
-            addr: addr.to_owned(),
-            requests,
-            responses,
-            database,
-            in_transaction: false,
-        })
-    }
-
-    /// Runs one statement. The outer error is the connection's, and the inner the statement's.
-    pub async fn run(&mut self, statement: &str) -> Result<Result<Answer, sql::Error>> {
-        let started = Instant::now();
-        let database = self.database.take().unwrap_or_default();
-        let request = ExecuteRequest { sql: statement.to_owned(), database, ..Default::default() };
-        // If the stream has ended, reading it tells why.
-        let _ = self.requests.send(request).await;
-
-        let mut table = None;
-        loop {
-            let response = self.responses.message().await;
-            let response =
-                response.map_err(|status| anyhow!("lost the session: {}", status.message()))?;
-            match response.context("the server ended the session")?.part {
-                Some(Part::Columns(columns)) => {
-                    let headings = columns.columns.into_iter().map(heading).collect();
-                    table = Some(Table { headings, rows: Vec::new() });
-                }
-                Some(Part::Rows(rows)) => {
-                    let table = table.as_mut().context("rows came before their columns")?;
-                    let cells = |row: sql::Row| row.values.iter().map(|v| v.to_string()).collect();
-                    table.rows.extend(rows.rows.into_iter().map(cells));
-                }
-                Some(Part::Summary(summary)) if summary.more_results => table = None,
-                Some(Part::Summary(summary)) => {
-                    self.in_transaction = summary.in_transaction;
-                    return Ok(Ok(Answer { table, summary, elapsed: started.elapsed() }));
-                }
-                Some(Part::Error(error)) => {
-                    self.in_transaction = error.in_transaction;
-                    return Ok(Err(error));
-                }
-                _ => {}
+        let call = client.clone().session(ReceiverStream::new(outgoing)).await;
+        let responses = call.map_err(|status| match status.message() {
+            refusal if refusal.starts_with("ERROR ") => anyhow!("{refusal}"),
+            cause => {
+                anyhow!("cannot open a session; --addr must be a SQL node's gRPC address: {cause}")
             }
-        }
+        });
+        let responses = responses?.into_inner();
+        let mut connection = Connection { client, requests, responses, last: Summary::default() };
+        let database = database.unwrap_or_default();
+        connection
+            .collect(ExecuteRequest { sql: "do 0".into(), database, ..Default::default() })
+            .await?;
+        Ok(connection)
     }
 
-    pub async fn current_database(&mut self) -> Result<Option<String>> {
-        let table = self.run("select ifnull(database(), '')").await??.table;
-        Ok(table.and_then(|table| table.rows.concat().pop()))
-    }
-
-    /// Ends the session, which interrupts its statement, and opens another.
-    pub async fn restart(self, database: Option<String>) -> Result<Connection> {
-        let addr = self.addr.clone();
+    /// Ends the session, which interrupts its statement, and opens another in the same database.
+    pub async fn reopen(self) -> Result<Connection> {
+        let (client, database) = (self.client(), self.database());
         drop(self);
-        Connection::open(&addr, database).await
+        Connection::open(client, database).await
     }
 
     /// Says so if leaving discards a transaction.
     pub async fn close(mut self) -> Result<()> {
-        if self.in_transaction {
-            self.run("rollback").await??;
+        if self.last.in_transaction {
+            self.run("rollback").await?;
             eprintln!("The open transaction was rolled back.");
         }
         Ok(())
     }
-}
 
-fn heading(column: sql::Column) -> Heading {
-    let base_type = column.r#type.split(['(', ' ']).next().unwrap_or_default();
-    let numeric = base_type.ends_with("int") || matches!(base_type, "decimal" | "double" | "float");
-    Heading { name: column.name, numeric }
-}
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
 
-impl Answer {
-    /// Times are for people; a script's output is the same on every run.
-    pub fn write(&self, out: &mut impl Write, timed: bool) -> io::Result<()> {
-        let summary = &self.summary;
-        let mut line = match &self.table {
-            Some(table) => {
-                table.write(out)?;
-                format!("{} in set", counted(summary.rows_returned, "row"))
-            }
-            None => format!("Query OK, {} affected", counted(summary.rows_affected, "row")),
+    pub fn database(&self) -> Option<String> {
+        Some(self.last.database.clone()).filter(|name| !name.is_empty())
+    }
+
+    pub fn no_backslash_escapes(&self) -> bool {
+        self.last.no_backslash_escapes
+    }
+
+    pub fn follow_ups(&self) -> FollowUps {
+        FollowUps(self.requests.clone())
+    }
+
+    /// Sends a request whose answer, file requests and progress included, [`Self::next`] gives.
+    pub async fn start(&mut self, sql: Vec<u8>) {
+        let raw_sql = sql.into();
+        let request = ExecuteRequest {
+            raw_sql,
+            sends_files: true,
+            wants_progress: true,
+            ..Default::default()
         };
-        if summary.warning_count > 0 {
-            line += &format!(", {}", counted(summary.warning_count.into(), "warning"));
+        send(&self.requests, request).await;
+    }
+
+    /// Loses nothing if it is dropped before it returns.
+    pub async fn next(&mut self) -> Result<Part> {
+        let part = loop {
+            match self.responses.message().await {
+                Ok(Some(ExecuteResponse { part: Some(part) })) => break part,
+                // A newer server's kind of message.
+                Ok(Some(_)) => {}
+                Ok(None) => return Err(SessionLost("the server ended it".into()).into()),
+                Err(status) => return Err(SessionLost(status.message().into()).into()),
+            }
+        };
+        match &part {
+            Part::Summary(summary) => self.last = summary.clone(),
+            Part::Error(error) => self.last.in_transaction = error.in_transaction,
+            _ => {}
         }
-        if timed {
-            line += &format!(" ({:.3} sec)", self.elapsed.as_secs_f64());
+        Ok(part)
+    }
+
+    /// Runs one statement and gathers its answer.
+    pub async fn run(&mut self, sql: &str) -> Result<Answer> {
+        self.collect(ExecuteRequest { sql: sql.into(), ..Default::default() }).await
+    }
+
+    /// Runs one query with text parameters, and returns its rows as text.
+    pub async fn query(&mut self, sql: &str, params: &[&str]) -> Result<Vec<Vec<String>>> {
+        let params = params.iter().map(|&text| Kind::StringValue(text.into()).into()).collect();
+        let request = ExecuteRequest { sql: sql.into(), params, ..Default::default() };
+        Ok(self.collect(request).await?.rows.iter().map(texts).collect())
+    }
+
+    async fn collect(&mut self, request: ExecuteRequest) -> Result<Answer> {
+        send(&self.requests, request).await;
+        let mut answer = Answer::default();
+        loop {
+            match self.next().await? {
+                Part::Columns(columns) => answer.columns = columns.columns,
+                Part::Rows(rows) => answer.rows.extend(rows.rows),
+                Part::Summary(summary) => return Ok(Answer { summary, ..answer }),
+                Part::Error(error) => return Err(error.into()),
+                Part::FileRequest(_) | Part::Progress(_) => {}
+            }
         }
-        writeln!(out, "{line}")?;
-        if !summary.info.is_empty() {
-            writeln!(out, "{}", summary.info)?;
-        }
-        if timed {
-            writeln!(out)?;
-        }
-        out.flush()
     }
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+impl FollowUps {
+    pub async fn send_part(&self, part: Vec<u8>) {
+        self.send(FollowUp::FilePart(part.into())).await;
+    }
+
+    pub async fn end_file(&self) {
+        self.send(FollowUp::FileEnd(true)).await;
+    }
+
+    pub async fn cancel(&self) {
+        self.send(FollowUp::Cancel(true)).await;
+    }
+
+    async fn send(&self, follow_up: FollowUp) {
+        send(&self.0, ExecuteRequest { follow_up: Some(follow_up), ..Default::default() }).await;
+    }
+}
+
+/// If the stream has ended, reading it tells why.
+async fn send(requests: &mpsc::Sender<ExecuteRequest>, request: ExecuteRequest) {
+    drop(requests.send(request).await);
 }

@@ -1,149 +1,151 @@
 //! `copra sql`: a shell over the public gRPC service.
 
+mod completion;
 mod connection;
+mod output;
 mod script;
+mod statement;
 mod table;
+mod terminal;
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 
-use anyhow::{Context, Result, anyhow};
-pub use connection::{Answer, Connection};
-use rustyline::DefaultEditor;
-use rustyline::error::ReadlineError;
-use script::Splitter;
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, ValueEnum};
+use copra_sql_node::session::MAX_ALLOWED_PACKET;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tokio::signal::unix::Signal;
 
-use crate::args::ShellArgs;
+pub use self::connection::{Connection, FILE_PART_BYTES};
+use self::output::Format;
+pub use self::output::{Printer, Style, counted, texts};
+use self::script::{Kind, Piece, Splitter};
+pub use self::table::harmless_lines;
+pub use self::terminal::interact;
+use crate::client::ClientArgs;
 
 pub const PROMPT: &str = "copra> ";
 pub const CONTINUATION: &str = "    -> ";
-const HISTORY_FILE: &str = ".copra_history";
-const HELP: &str = "End a statement with a semicolon. Ctrl-C cancels it; Ctrl-D or `exit` leaves.";
-const INTERRUPTED: &str =
-    "Interrupted. This is a new session: any open transaction was rolled back.";
+/// Stops a script that runs itself.
+const MAX_SOURCE_DEPTH: usize = 16;
+const HELP: &str = "\
+;  or  \\g       run the statement
+\\G              run it, and show each row vertically
+\\c  or  Ctrl-C  drop what is typed; Ctrl-C also cancels a running statement
+Tab             complete a keyword, table or column
+Ctrl-R          search the history
+\\format NAME    write results as table, vertical, csv or json
+source FILE     run a script
+delimiter TEXT  end statements with TEXT
+exit or Ctrl-D  leave
+";
+
+#[derive(Args)]
+pub struct ShellArgs {
+    #[command(flatten)]
+    pub client: ClientArgs,
+    /// The database to start in [default: test]
+    #[arg(short = 'D', long, env = "COPRA_DATABASE", value_name = "NAME")]
+    pub database: Option<String>,
+    /// Run these statements and exit
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    pub execute: Option<String>,
+    #[command(flatten)]
+    pub style: Style,
+}
 
 pub async fn run(args: ShellArgs) -> Result<()> {
-    let connection = Connection::open(&args.addr, args.database).await?;
-    match args.execute {
-        Some(sql) => run_script(connection, sql.split('\n').map(|line| Ok(line.to_owned()))).await,
-        None if io::stdin().is_terminal() => interact(connection).await,
-        None => {
-            // Unlike `lines`, this keeps a carriage return that is part of a string.
-            let lines = io::BufRead::split(io::stdin().lock(), b'\n');
-            run_script(connection, lines.map(|line| Ok(String::from_utf8(line?)?))).await
-        }
+    let connection = Connection::open(args.client.connect().await?, args.database).await?;
+    if args.execute.is_none() && io::stdin().is_terminal() {
+        return interact(connection, args.style).await;
     }
-}
-
-/// Stops at the first statement that fails.
-async fn run_script(
-    mut connection: Connection,
-    lines: impl Iterator<Item = Result<String>>,
-) -> Result<()> {
-    let mut splitter = Splitter::default();
-    let mut run = async |statement: String, line: usize| {
-        let answer = connection.run(&statement).await?;
-        let answer = answer.map_err(|error| anyhow!("line {line}: {error}"))?;
-        anyhow::Ok(answer.write(&mut io::BufWriter::new(io::stdout()), false)?)
+    let mut shell = Shell::new(connection, args.style);
+    match &args.execute {
+        Some(sql) => shell.run_script(&mut sql.as_bytes()).await?,
+        None => shell.run_script(&mut io::stdin()).await?,
     };
-    let mut number = 0;
-    for line in lines {
-        number += 1;
-        let line = line.with_context(|| format!("cannot read line {number}"))?;
-        let line = if number == 1 { line.trim_start_matches('\u{FEFF}') } else { &line };
-        for statement in splitter.push_line(line) {
-            run(statement, number).await?;
-        }
-    }
-    if let Some(statement) = splitter.finish() {
-        run(statement, number).await?;
-    }
-    connection.close().await
+    shell.connection.close().await
 }
 
-/// Reads statements from the terminal until the user leaves.
-pub async fn interact(mut connection: Connection) -> Result<()> {
-    let history = std::env::home_dir().map(|home| home.join(HISTORY_FILE));
-    let mut terminal = Terminal::open(history)?;
-    let mut database = connection.current_database().await?;
-    let mut splitter = Splitter::default();
-    println!("{HELP}");
-    loop {
-        let prompt = if splitter.is_idle() { PROMPT } else { CONTINUATION };
-        // On a thread of its own, so that the demo can still act on a signal.
-        let read =
-            tokio::task::spawn_blocking(move || (terminal.editor.readline(prompt), terminal));
-        let line;
-        (line, terminal) = read.await?;
-        let line = match line {
-            Ok(line) => line,
-            Err(ReadlineError::Interrupted) => {
-                splitter.finish();
-                continue;
-            }
-            Err(ReadlineError::Eof) => break,
-            Err(error) => return Err(error.into()),
-        };
-        if splitter.is_idle() {
-            match line.trim().trim_end_matches(';').to_ascii_lowercase().as_str() {
-                "exit" | "quit" | "\\q" => break,
-                "help" | "\\h" | "?" => {
-                    println!("{HELP}");
-                    continue;
+pub fn quote_name(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+struct Shell {
+    connection: Connection,
+    style: Style,
+    /// Ctrl-C, where it cancels a statement. Elsewhere it ends the process, and so the session.
+    interrupts: Option<Signal>,
+    source_depth: usize,
+}
+
+#[derive(PartialEq)]
+enum Flow {
+    Continue,
+    Quit,
+}
+
+impl Shell {
+    fn new(connection: Connection, style: Style) -> Self {
+        Self { connection, style, interrupts: None, source_depth: 0 }
+    }
+
+    /// Stops at the first statement that fails.
+    async fn run_script(&mut self, script: &mut dyn Read) -> Result<Flow> {
+        let decoded =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(script);
+        let (mut script, mut splitter) = (BufReader::new(decoded), Splitter::default());
+        loop {
+            let (mut line, number) = (Vec::new(), splitter.line() + 1);
+            let room = MAX_ALLOWED_PACKET.saturating_sub(splitter.gathered_bytes());
+            let read = script.by_ref().take(room as u64 + 1).read_until(b'\n', &mut line);
+            let length = read.with_context(|| format!("cannot read line {number}"))?;
+            let most = MAX_ALLOWED_PACKET >> 20;
+            ensure!(length <= room, "line {number}: a statement or line is longer than {most} MiB");
+            splitter.feed(line);
+            while let Some(Piece { kind, line }) =
+                if length == 0 { splitter.finish() } else { self.next_piece(&mut splitter) }
+            {
+                if self.run_piece(kind).await.with_context(|| format!("line {line}"))? == Flow::Quit
+                {
+                    return Ok(Flow::Quit);
                 }
-                _ => {}
             }
-        }
-        // Pasted text arrives as one line with line breaks inside.
-        let statements: Vec<_> =
-            line.split('\n').flat_map(|line| splitter.push_line(line)).collect();
-        let mut ctrl_c = signal(SignalKind::interrupt())?;
-        for statement in statements {
-            terminal.remember(&statement);
-            let answer = tokio::select! {
-                answer = connection.run(&statement) => answer?,
-                _ = ctrl_c.recv() => {
-                    eprintln!("\n{INTERRUPTED}\n");
-                    connection = connection.restart(database.clone()).await?;
-                    splitter.finish();
-                    break;
-                }
-            };
-            if statement.get(..3).is_some_and(|verb| verb.eq_ignore_ascii_case("use")) {
-                database = connection.current_database().await?;
-            }
-            match answer {
-                Ok(answer) => answer.write(&mut io::BufWriter::new(io::stdout()), true)?,
-                Err(error) => {
-                    eprintln!("{error}\n");
-                    break;
-                }
+            if length == 0 {
+                return Ok(Flow::Continue);
             }
         }
     }
-    connection.close().await
-}
 
-/// History is a convenience: a home directory that cannot be read or written is no error.
-struct Terminal {
-    editor: DefaultEditor,
-    history: Option<PathBuf>,
-}
-
-impl Terminal {
-    fn open(history: Option<PathBuf>) -> Result<Terminal> {
-        let mut editor = DefaultEditor::new()?;
-        if let Some(path) = &history {
-            let _ = editor.load_history(path);
-        }
-        Ok(Terminal { editor, history })
+    fn next_piece(&self, splitter: &mut Splitter) -> Option<Piece> {
+        splitter.no_backslash_escapes = self.connection.no_backslash_escapes();
+        splitter.next_piece()
     }
 
-    fn remember(&mut self, statement: &str) {
-        let _ = self.editor.add_history_entry(format!("{statement};"));
-        if let Some(path) = &self.history {
-            let _ = self.editor.append_history(path);
+    async fn run_piece(&mut self, kind: Kind) -> Result<Flow> {
+        match kind {
+            Kind::Sql { text, vertical } => {
+                let format = if vertical { Format::Vertical } else { self.style.format };
+                self.run_statement(text, Style { format, ..self.style.clone() }).await?;
+            }
+            Kind::Source(path) => return self.source(&path).await,
+            Kind::Format(name) => {
+                self.style.format = Format::from_str(&name, true)
+                    .map_err(|_| anyhow!("the formats are table, vertical, csv and json"))?;
+            }
+            Kind::Help => writeln!(io::stdout(), "{HELP}")?,
+            Kind::Quit => return Ok(Flow::Quit),
         }
+        Ok(Flow::Continue)
+    }
+
+    async fn source(&mut self, path: &str) -> Result<Flow> {
+        ensure!(self.source_depth < MAX_SOURCE_DEPTH, "scripts are nested too deeply");
+        let mut file = File::open(path).with_context(|| format!("cannot open {path}"))?;
+        self.source_depth += 1;
+        let flow = Box::pin(self.run_script(&mut file)).await;
+        self.source_depth -= 1;
+        flow.with_context(|| path.to_owned())
     }
 }

@@ -1,8 +1,11 @@
-//! Draws a result as a table whose columns line up on a terminal.
+//! Draws rows so that they line up on a terminal.
 
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
+
+/// A wider cell sticks out, so that one long value does not pad every other row.
+const MAX_COLUMN_WIDTH: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Table {
@@ -23,7 +26,8 @@ impl Table {
         let mut widths = vec![0; names.len()];
         for row in std::iter::once(&names).chain(&self.rows) {
             for (width, cell) in widths.iter_mut().zip(row) {
-                *width = cell_lines(cell).map(|line| line.width()).fold(*width, usize::max);
+                let widest = cell_lines(cell).map(|line| line.width()).fold(*width, usize::max);
+                *width = widest.min(MAX_COLUMN_WIDTH);
             }
         }
         let rule: String =
@@ -40,6 +44,23 @@ impl Table {
         }
         Ok(())
     }
+
+    /// Writes one row with a line for each column.
+    pub fn write_vertical(
+        &self,
+        out: &mut impl Write,
+        number: u64,
+        row: &[String],
+    ) -> io::Result<()> {
+        let names: Vec<String> = self.headings.iter().map(|h| harmless(&h.name)).collect();
+        let width = names.iter().map(|name| name.width()).max().unwrap_or(0);
+        writeln!(out, "{0} {number}. row {0}", "*".repeat(27))?;
+        for (name, cell) in names.iter().zip(row) {
+            let padding = " ".repeat(width - name.width());
+            writeln!(out, "{padding}{name}: {}", harmless_lines(cell))?;
+        }
+        Ok(())
+    }
 }
 
 /// A row is as tall as its cell with the most lines.
@@ -53,7 +74,7 @@ fn write_row(
     for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
         for (column, (cell, width)) in cells.iter().zip(widths).enumerate() {
             let text = cell.get(line).map_or("", String::as_str);
-            let padding = " ".repeat(width - text.width());
+            let padding = " ".repeat(width.saturating_sub(text.width()));
             if on_right(column) {
                 write!(out, "| {padding}{text} ")?;
             } else {
@@ -65,19 +86,28 @@ fn write_row(
     Ok(())
 }
 
-/// Control characters are spelled out, so that stored text cannot drive the terminal.
 fn cell_lines(cell: &str) -> impl Iterator<Item = String> {
-    cell.split('\n').map(|line| {
-        let mut shown = String::with_capacity(line.len());
-        for character in line.chars() {
-            if character.is_control() {
-                shown.extend(character.escape_debug());
-            } else {
-                shown.push(character);
+    cell.split('\n').map(harmless)
+}
+
+/// Spells out control characters, and those that reorder text, so that it cannot drive a terminal.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' => {
+                shown.extend(character.escape_unicode());
             }
+            _ if character.is_control() => shown.extend(character.escape_debug()),
+            _ => shown.push(character),
         }
-        shown
-    })
+    }
+    shown
+}
+
+/// [`harmless`], but for line breaks.
+pub fn harmless_lines(text: &str) -> String {
+    cell_lines(text).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]

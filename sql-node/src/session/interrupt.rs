@@ -54,6 +54,11 @@ impl KillHandle {
         self.raise(Killed::Session);
     }
 
+    /// As KILL QUERY.
+    pub fn interrupt(&self) {
+        self.raise(Killed::Statement);
+    }
+
     /// Returns once the session, and not just a statement, has been killed.
     pub async fn killed(&self) {
         self.reaches(Killed::Session).await;

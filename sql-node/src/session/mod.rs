@@ -243,6 +243,10 @@ impl Session {
         self.state.config.results_collation
     }
 
+    pub fn current_database(&self) -> Option<&str> {
+        self.state.database.as_deref()
+    }
+
     pub fn time_zone(&self) -> &TimeZone {
         &self.state.config.time_zone
     }

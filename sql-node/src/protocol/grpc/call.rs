@@ -11,7 +11,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::convert;
+use super::inbox::{Inbox, Running};
 use crate::accounts::Peer;
+use crate::load::offer_file;
 use crate::protocol::{Cells, Failure, Frontend, shutting_down, supervise};
 use crate::session::{Login, Outcome, ResultColumn, Script, Session, Summary};
 
@@ -58,7 +60,8 @@ impl Call {
 
     /// The `Execute` method.
     pub async fn execute(mut self, request: ExecuteRequest) {
-        let status = match self.answer(request).await {
+        let request = ExecuteRequest { sends_files: false, wants_progress: false, ..request };
+        let status = match self.answer(request, &Running::default()).await {
             Ok(()) if self.session.status().in_transaction => Status::failed_precondition(
                 "the request left a transaction open, so it was rolled back; \
                  end it with COMMIT, or use the Session method",
@@ -70,7 +73,8 @@ impl Call {
     }
 
     /// The `Session` method.
-    pub async fn converse(mut self, mut requests: Streaming<ExecuteRequest>) {
+    pub async fn converse(mut self, requests: Streaming<ExecuteRequest>) {
+        let mut inbox = Inbox::new(requests);
         let kill_handle = self.session.kill_handle();
         let ended = |code, message| convert::status(&SqlError::new(code, message));
         let status = loop {
@@ -81,7 +85,7 @@ impl Call {
                 () = self.frontend.stopping.cancelled(), if !in_transaction => {
                     break convert::status(&shutting_down());
                 }
-                request = requests.message() => match request {
+                request = inbox.next_request() => match request {
                     Ok(Some(request)) => request,
                     Ok(None) => return,
                     Err(status) => break status,
@@ -90,7 +94,13 @@ impl Call {
                     break ended(ErrorCode::ClientInteractionTimeout, "The session was idle for too long");
                 }
             };
-            let answered = match self.answer(request).await {
+            let (running, patience) = (Running::default(), self.session.wait_timeout());
+            let answered = tokio::select! {
+                biased;
+                answered = self.answer(request, &running) => answered,
+                never = inbox.follow(&running, &kill_handle, patience) => match never {},
+            };
+            let answered = match answered {
                 Err(Failure::Statement(error)) => {
                     let in_transaction = self.session.status().in_transaction;
                     self.send(Part::Error(convert::error(&error, in_transaction))).await
@@ -111,21 +121,32 @@ impl Call {
         drop(responses.send(Err(status)).await);
     }
 
-    async fn answer(&mut self, request: ExecuteRequest) -> Result<(), Failure> {
+    async fn answer(&mut self, request: ExecuteRequest, running: &Running) -> Result<(), Failure> {
         let (responses, kill_handle) = (self.responses.clone(), self.session.kill_handle());
-        let answered = supervise(self.run(request), responses.closed(), &kill_handle).await;
+        let answered =
+            supervise(self.run(request, running), responses.closed(), &kill_handle).await;
         self.frontend.count_request(answered.is_err());
         answered
     }
 
-    async fn run(&mut self, request: ExecuteRequest) -> Result<(), Failure> {
+    async fn run(&mut self, request: ExecuteRequest, running: &Running) -> Result<(), Failure> {
         if !request.database.is_empty() {
             self.session.use_database(&request.database).await?;
         }
+        if !request.sql.is_empty() && !request.raw_sql.is_empty() {
+            let message = "A request takes sql or raw_sql, but not both";
+            return Err(SqlError::new(ErrorCode::WrongArguments, message).into());
+        }
+        let text = if request.raw_sql.is_empty() { request.sql.into() } else { request.raw_sql };
         if request.params.is_empty() {
-            let mut script = Script::new(request.sql.into());
+            let mut script = Script::new(text);
             loop {
-                let outcome = self.session.execute(&mut script).await?;
+                running.check()?;
+                let outcome = if request.sends_files {
+                    self.execute_with_file(&mut script, running).await?
+                } else {
+                    self.session.execute(&mut script).await?
+                };
                 self.send_outcome(outcome, script.has_more()).await?;
                 if !script.has_more() {
                     return Ok(());
@@ -135,7 +156,7 @@ impl Call {
 
         let values =
             request.params.into_iter().map(convert::parameter).collect::<Result<Vec<_>>>()?;
-        let prepared = self.session.prepare(request.sql.as_bytes()).await?;
+        let prepared = self.session.prepare(&text).await?;
         let answered = async {
             if prepared.parameters != values.len() {
                 let (wanted, given) = (prepared.parameters, values.len());
@@ -143,12 +164,31 @@ impl Call {
                     format!("The statement takes {wanted} parameters, but {given} were given");
                 return Err(SqlError::new(ErrorCode::WrongArguments, message).into());
             }
+            running.check()?;
             let outcome = self.session.execute_prepared(prepared.id, values).await?;
             self.send_outcome(outcome, false).await
         };
         let answered = answered.await;
         self.session.close_prepared(prepared.id);
         answered
+    }
+
+    async fn execute_with_file(
+        &mut self,
+        script: &mut Script,
+        running: &Running,
+    ) -> Result<Outcome> {
+        let (offer, wanted) = offer_file();
+        let (responses, patience) = (&self.responses, self.session.net_write_timeout());
+        let ask = async {
+            let Some(file) = wanted.request().await else { return };
+            if let Ok(Ok(room)) = timeout(patience, responses.reserve()).await {
+                let request = Part::FileRequest(sql::FileRequest { name: file.name.clone() });
+                running.expect_file(file);
+                room.send(Ok(ExecuteResponse { part: Some(request) }));
+            }
+        };
+        tokio::join!(self.session.execute_with_file(script, offer), ask).0
     }
 
     async fn send_outcome(&mut self, outcome: Outcome, more_results: bool) -> Result<(), Failure> {
@@ -165,6 +205,8 @@ impl Call {
             warning_count: status.warnings.into(),
             in_transaction: status.in_transaction,
             more_results,
+            database: self.session.current_database().unwrap_or_default().to_owned(),
+            no_backslash_escapes: status.no_backslash_escapes,
         }))
         .await
     }

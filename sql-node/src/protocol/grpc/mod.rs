@@ -2,6 +2,7 @@
 
 mod call;
 mod convert;
+mod inbox;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
