@@ -427,6 +427,7 @@ error_codes! {
     SnapshotTooOld 9003 "HY000",
     TransactionTooLarge 9004 "HY000",
     DataInconsistent 9005 "HY000",
+    AutoincReserveTaken 9006 "HY000",
     NoSuchBatchJob 9020 "HY000",
     BadBatch 9021 "HY000",
     ReplicaUnreachable 9022 "HY000",

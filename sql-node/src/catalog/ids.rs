@@ -92,6 +92,18 @@ impl IdAllocator {
         self.take(Counter::AutoIncrement(table.id), count, table.auto_increment_start).await
     }
 
+    /// Whether this node holds AUTO_INCREMENT values that it reserved ahead.
+    pub async fn has_spare(&self, table: &Table) -> bool {
+        !self.block(Counter::AutoIncrement(table.id)).lock().await.ids.is_empty()
+    }
+
+    /// Gives them up, because another node has stored one of them explicitly.
+    pub async fn discard_spare(&self, table: &Table) {
+        let block = self.block(Counter::AutoIncrement(table.id));
+        let ids = &mut block.lock().await.ids;
+        ids.start = ids.end;
+    }
+
     /// Notes a value that was stored in the AUTO_INCREMENT column, so that later ones are greater.
     pub async fn observe(&self, table: &Table, value: u64) -> Result<()> {
         self.take(Counter::AutoIncrement(table.id), 0, value.saturating_add(1)).await.map(drop)

@@ -3,6 +3,7 @@
 mod cache;
 mod foreign_key;
 mod ids;
+mod past;
 mod private;
 mod schema;
 mod snapshot;
@@ -12,6 +13,7 @@ pub(crate) mod store;
 pub use cache::{CatalogCache, Edit};
 pub use foreign_key::{ForeignKey, Parent, Reference, ReferentialAction};
 pub use ids::IdAllocator;
+pub use past::PastTables;
 pub use private::{Owner, public_database};
 pub use schema::{
     Check, CheckOption, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA,

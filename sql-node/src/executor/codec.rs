@@ -144,6 +144,27 @@ pub(super) fn row_keys(table: &Table, parts: &[ArrayRef]) -> Vec<Option<Bytes>> 
     rows.map(|row| (!views[0].is_null(row)).then(|| arena.add(|out| encode(row, out)))).collect()
 }
 
+/// What the keys of `index` start with, given values for its leading parts, which have no prefix.
+pub(super) fn key_prefix<'a>(
+    arena: &mut Arena,
+    table: &Table,
+    index: &Index,
+    values: impl Iterator<Item = &'a Value>,
+) -> Bytes {
+    arena.add(|out| {
+        out.extend_from_slice(&table.keyspace(index.id));
+        for (part, value) in index.parts.iter().zip(values) {
+            let ty = &table.columns[part.column].data_type;
+            key::encode(
+                out,
+                value,
+                ty,
+                KeyPart { nullable: ty.nullable, descending: part.descending },
+            );
+        }
+    })
+}
+
 /// The specs of these of a table's columns.
 pub(super) fn specs(table: &Table, columns: &[usize]) -> Vec<ColumnSpec> {
     columns.iter().map(|&column| table.columns[column].spec()).collect()
@@ -160,7 +181,7 @@ pub(super) struct Arena {
 impl Arena {
     const LARGEST_BLOCK_BYTES: usize = 64 << 10;
 
-    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    pub fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
         self.scratch.clear();
         write(&mut self.scratch);
         let length = self.scratch.len();

@@ -46,7 +46,7 @@ pub use error::sql_error;
 use node::Node;
 use scope::Scope;
 pub use statistics::Statistics;
-pub use write::{RowStream, StreamedRow, Written, write};
+pub use write::{RowStream, StreamedRow, WriteOptions, Written, linked_tables, write};
 
 use crate::planner::plan::{Operator, Plan};
 
@@ -147,7 +147,7 @@ pub async fn query(
     Ok(Rows(Source::Running(Box::new(root))))
 }
 
-/// Runs a query with `FOR UPDATE`: the rows are the newest, and are locked before any is returned.
+/// Runs a query with a locking clause: the rows are the newest, and are locked before any is returned.
 /// `fresh` is a snapshot taken for this statement.
 pub async fn locking_query(
     plan: &Plan,
@@ -156,11 +156,11 @@ pub async fn locking_query(
     transaction: &mut Transaction,
 ) -> Result<Rows> {
     if let Some(path) = short::Path::of(plan).filter(|_| context.statistics.is_none()) {
-        let wait = path.lock_wait(&context)?;
-        let locked = transaction.lock(path.keys(), wait).await.map_err(sql_error)?;
+        let (mode, wait) = path.lock_kind().terms(&context);
+        let locked = transaction.lock_in(mode, path.keys(), wait).await.map_err(sql_error)?;
         let rows = path.finish(locked.into_iter().map(|row| row.value), &context.eval)?;
         return Ok(Rows(Source::Values(rows)));
     }
-    let read = locking::read_locked(plan, &[], &context, fresh, transaction).await?;
-    Ok(Rows(Source::Batches(read.batches.into_iter())))
+    let batches = locking::read_locked(plan, &context, fresh, transaction).await?;
+    Ok(Rows(Source::Batches(batches.into_iter())))
 }

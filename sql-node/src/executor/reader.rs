@@ -48,10 +48,12 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
             Some(_) => {
                 scope.has_writes_in(&KeyRange::prefixed(&table.keyspace(table.primary_key.id)))
             }
-            None => reader.ranges.iter().any(|range| scope.has_writes_in(range)),
+            None => {
+                table.unique_mode || reader.ranges.iter().any(|range| scope.has_writes_in(range))
+            }
         };
     Ok(match scope.statement.writes.clone().filter(|_| has_writes) {
-        Some(writes) => Node::new(UnionScan::new(reader, plan, writes)?),
+        Some(writes) => Node::new(UnionScan::new(reader, plan, writes, scope)),
         None if plan.skip > 0 => {
             let offset = copra_compute::operators::Limit { offset: plan.skip, count: u64::MAX };
             Node::new(super::limit::Limit::new(Node::new(reader), offset))

@@ -19,7 +19,7 @@ use super::hash_join::HashJoin;
 use super::index_join::IndexJoin;
 use super::index_look_up::IndexLookUp;
 use super::limit::{CountingLimit, Limit};
-use super::locking::{SelectLock, WantedLocks};
+use super::locking::{self, WantedLocks};
 use super::map::Map;
 use super::memory::Budget;
 use super::merge_join::MergeJoin;
@@ -35,6 +35,7 @@ use crate::planner::plan::{Operator, Past, Plan, Source};
 /// What all of a statement's executors share.
 pub(super) struct Statement {
     pub context: Context,
+    /// With the writes that the transaction has spilled.
     pub snapshot: Snapshot,
     /// The transaction's own writes, if it has any.
     pub writes: Option<Writes>,
@@ -63,6 +64,7 @@ impl Scope {
     pub fn new(context: Context, snapshot: Snapshot, writes: Option<Writes>) -> Self {
         let memory = Budget::new(context.memory_budget);
         let wanted_locks = WantedLocks::default();
+        let snapshot = writes.as_ref().map(|writes| writes.over(&snapshot)).unwrap_or(snapshot);
         Self {
             statement: Arc::new(Statement { context, snapshot, writes, memory, wanted_locks }),
             parameters: Vec::new(),
@@ -96,7 +98,7 @@ impl Scope {
         short::get(keys, context, Some(snapshot), writes.as_ref()).await
     }
 
-    /// Whether the transaction has written anywhere in `range`.
+    /// Whether the transaction has buffered a put or a delete anywhere in `range`.
     pub fn has_writes_in(&self, range: &KeyRange) -> bool {
         self.statement.writes.as_ref().is_some_and(|writes| writes.range(range).next().is_some())
     }
@@ -229,7 +231,7 @@ impl Scope {
                     .ok_or_else(|| SqlError::internal("a working table is outside its union"))?;
                 Batches::node(round.iter().map(|rows| batch::project(rows, columns)).collect())
             }
-            Operator::SelectLock(lock) => Node::new(SelectLock::new(input()?, lock, self)?),
+            Operator::SelectLock(lock) => locking::build(input()?, lock, self),
             Operator::Insert(_) | Operator::Update(_) | Operator::Delete(_) => {
                 return Err(SqlError::internal("a write is not at the root of its plan"));
             }

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use copra_compute::codec::row;
 use copra_compute::{EvalContext, Result, Value};
-use copra_kv_client::{LockWait, Snapshot, Writes};
+use copra_kv_client::{Snapshot, Writes};
 
+use super::locking::LockKind;
 use super::pool::MOST_INLINE_ROWS;
-use super::{Context, codec, locking, sql_error};
-use crate::planner::plan::{Operator, Plan};
+use super::{Context, codec, sql_error};
+use crate::planner::plan::{LockWait, Operator, Plan};
 
 /// A Point_Get, or rows known when planning, under operators that take one row at a time.
 pub(super) struct Path<'a> {
@@ -23,6 +24,7 @@ impl<'a> Path<'a> {
                 Operator::PointGet(get) if get.source.past.is_none() => get.keys.len(),
                 Operator::Values(rows) => rows.len(),
                 Operator::Selection(condition) if condition.is_stateful() => return None,
+                Operator::SelectLock(lock) if lock.wait == LockWait::SkipLocked => return None,
                 Operator::Selection(_)
                 | Operator::Projection(_)
                 | Operator::Limit { .. }
@@ -44,14 +46,14 @@ impl<'a> Path<'a> {
         }
     }
 
-    /// How to wait if the keys are to be locked.
-    pub fn lock_wait(&self, context: &Context) -> Result<LockWait> {
+    /// How the keys are to be locked, if they are.
+    pub fn lock_kind(&self) -> LockKind {
         let mut nodes = std::iter::successors(Some(self.plan), |node| node.inputs.first());
-        let wait = nodes.find_map(|node| match &node.operator {
-            Operator::SelectLock(lock) => Some(locking::wait_of(lock, context)),
+        let kind = nodes.find_map(|node| match &node.operator {
+            Operator::SelectLock(lock) => Some(LockKind::of(lock)),
             _ => None,
         });
-        wait.unwrap_or(Ok(LockWait::For(context.lock_wait)))
+        kind.unwrap_or(LockKind::WRITE)
     }
 
     pub async fn read(
@@ -116,17 +118,14 @@ pub(super) async fn get(
     snapshot: Option<&Snapshot>,
     writes: Option<&Writes>,
 ) -> Result<Vec<Option<Bytes>>> {
-    let read = async |keys: &[Bytes]| match snapshot {
+    let values = match (snapshot, writes) {
         _ if keys.is_empty() => Ok(Vec::new()),
-        Some(snapshot) => snapshot.get(keys).await.map_err(sql_error),
-        None => context.kv.get_latest(keys).await.map_err(sql_error),
+        (Some(snapshot), Some(writes)) => writes.read(snapshot, keys).await,
+        (None, Some(writes)) => {
+            writes.read(&context.kv.snapshot().await.map_err(sql_error)?, keys).await
+        }
+        (Some(snapshot), None) => snapshot.get(keys).await,
+        (None, None) => context.kv.get_latest(keys).await,
     };
-    let Some(writes) = writes else { return read(keys).await };
-    let unwritten: Vec<_> = keys.iter().filter(|key| writes.get(key).is_none()).cloned().collect();
-    let mut stored = read(&unwritten).await?.into_iter();
-    let value = |key: &Bytes| match writes.get(key) {
-        Some(written) => written.cloned(),
-        None => stored.next().flatten(),
-    };
-    Ok(keys.iter().map(value).collect())
+    values.map_err(sql_error)
 }

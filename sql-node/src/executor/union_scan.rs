@@ -9,13 +9,17 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{BinaryArray, BooleanArray, RecordBatch};
 use async_trait::async_trait;
+use bytes::Bytes;
 use copra_compute::operators::{CopStep, batch};
 use copra_compute::{Result, SqlError, batch_of};
-use copra_kv_client::Writes;
+use copra_kv_client::{Snapshot, Writes};
+use copra_proto::metadata::KeyRange;
 
 use super::codec::{self, Arena, TableCodec};
 use super::node::Executor;
 use super::reader::Reader;
+use super::scope::Scope;
+use super::sql_error;
 use super::statistics::Counters;
 use super::values::decode_rows;
 use crate::planner::plan;
@@ -24,8 +28,10 @@ use crate::planner::plan;
 pub(super) struct UnionScan {
     stored: Reader,
     is_stored_done: bool,
-    /// The transaction's rows that are still to be output, in scan order.
+    /// The transaction's buffered rows that are still to be output, in scan order.
     own: RecordBatch,
+    /// Where they are to be fetched, before the first batch. A merge needs the stored row.
+    unread: Option<(Snapshot, Vec<KeyRange>)>,
     writes: Writes,
     /// For a secondary index, its position in the table.
     index: Option<(usize, TableCodec)>,
@@ -37,28 +43,29 @@ fn keys_of(batch: &RecordBatch) -> &BinaryArray {
 }
 
 impl UnionScan {
-    pub fn new(mut stored: Reader, plan: &plan::Reader, writes: Writes) -> Result<Self> {
+    pub fn new(mut stored: Reader, plan: &plan::Reader, writes: Writes, scope: &Scope) -> Self {
         let table = &plan.source.table;
         stored.plan.scan.with_key = true;
         if plan.index.is_some() {
             let parts = table.primary_key.parts.iter();
             stored.plan.scan.columns.extend(parts.map(|part| table.columns[part.column].spec()));
         }
-        Ok(Self {
-            own: own_rows(&stored, &writes)?,
+        Self {
+            own: batch::empty(&[]),
+            unread: Some((scope.statement.snapshot.clone(), stored.ranges.clone())),
             stored,
             is_stored_done: false,
             writes,
             index: plan.index.map(|index| (index, TableCodec::new(table.clone()))),
             output: (0..plan.columns.len()).collect(),
-        })
+        }
     }
 
     /// Which stored rows the transaction has left as they were.
     fn visible(&self, stored: &RecordBatch) -> Result<BooleanArray> {
         let keys = (0..stored.num_rows()).map(|row| keys_of(stored).value(row));
         let Some((index, codec)) = &self.index else {
-            return Ok(keys.map(|key| self.writes.get(key).is_none()).collect::<Vec<_>>().into());
+            return Ok(keys.map(|key| !self.writes.touches(key)).collect::<Vec<_>>().into());
         };
         let parts = &stored.columns()[self.output.len()..stored.num_columns() - 1];
         let index = &codec.table().indexes[*index];
@@ -97,10 +104,8 @@ impl UnionScan {
 }
 
 /// What the cop tasks would return if the transaction's writes were all that was stored.
-fn own_rows(reader: &Reader, writes: &Writes) -> Result<RecordBatch> {
-    let written = reader.ranges.iter().flat_map(|range| writes.range(range));
-    let (mut keys, mut values): (Vec<_>, Vec<_>) =
-        written.filter_map(|(key, value)| Some((key, value?.clone()))).unzip();
+fn own_rows(reader: &Reader, written: Vec<(Bytes, Bytes)>) -> Result<RecordBatch> {
+    let (mut keys, mut values): (Vec<_>, Vec<_>) = written.into_iter().unzip();
     if reader.reverse {
         keys.reverse();
         values.reverse();
@@ -128,6 +133,10 @@ impl Executor for UnionScan {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         if self.is_stored_done {
             return Ok(None);
+        }
+        if let Some((snapshot, ranges)) = self.unread.take() {
+            let written = self.writes.rows(&snapshot, &ranges).await.map_err(sql_error)?;
+            self.own = own_rows(&self.stored, written)?;
         }
         let Some(stored) = self.stored.next().await? else {
             self.is_stored_done = true;

@@ -249,7 +249,7 @@ pub struct AssignedQuery<P = Plan> {
     pub assignment: usize,
     /// The values of the assignments' row that it uses. They are the one row of working table
     /// [`ASSIGNED_ROW`].
-    pub uses: Vec<usize>,
+    pub uses: Vec<(usize, DataType)>,
     /// Outputs one row of one column.
     pub plan: P,
 }
@@ -291,8 +291,8 @@ pub struct Assignment {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub table: WrittenTable,
-    /// Where the input holds each of `Table::columns`. They are NULL where an outer join found no row.
-    pub columns: Vec<usize>,
+    /// Where the input holds `Table::columns`. They are NULL where an outer join found no row.
+    pub columns: std::ops::Range<usize>,
     /// Over the input row, each seeing what the earlier ones assigned. Empty for a DELETE.
     pub assignments: Vec<Assignment>,
     /// Conditions over the table's columns, if they alone decide whether a row is in the input, and

@@ -14,8 +14,11 @@ use super::variables::{self, Access, Definition, Variables};
 use super::{SERVER_VERSION, Session, information_schema};
 use crate::SqlNode;
 use crate::accounts::{Identity, Rights};
-use crate::catalog::{self, Catalog, INFORMATION_SCHEMA, Index, Statistics, Table, View};
+use crate::catalog::{
+    self, Catalog, INFORMATION_SCHEMA, Index, IndexId, PastTables, Statistics, Table, View,
+};
 use crate::parser::ast::{Variable, VariableScope};
+use crate::planner::plan::Past;
 use crate::planner::{Context, Relation, Settings};
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ pub(super) struct StatementContext<'a> {
     pub read_ts: Timestamp,
     pub transaction: Option<&'a OpenTransaction>,
     pub lookups: Option<&'a Mutex<Lookups>>,
+    /// `None` while a statement is only being described.
+    pub past: Option<&'a PastTables>,
     /// `None` while a statement is being prepared.
     pub parameters: Option<&'a [Expr]>,
     /// Set for text that the catalog will keep, and that other sessions will run.
@@ -66,6 +71,7 @@ impl Session {
             read_ts: Timestamp::MAX,
             transaction: self.transaction.as_ref(),
             lookups: None,
+            past: None,
             parameters: None,
             stored_in: None,
             within_view: false,
@@ -129,6 +135,21 @@ impl Context for StatementContext<'_> {
         }
     }
 
+    fn past_table(
+        &self,
+        database: &str,
+        name: &str,
+        time: &Expr,
+    ) -> Result<(Arc<Table>, Option<Past>)> {
+        let Some(past) = self.past else {
+            return Ok((self.catalog.require_table(database, name)?, None));
+        };
+        self.lookups.iter().for_each(|lookups| lookups.lock().beyond_tables = true);
+        let (table, snapshot) =
+            past.get(database, name, PastTables::timestamp(time, self.eval)?)?;
+        Ok((table, Some(Past(snapshot))))
+    }
+
     fn rights_within(&self, views: &[Arc<View>]) -> Result<Rights<'_>> {
         self.rights_of_views(views)
     }
@@ -140,7 +161,8 @@ impl Context for StatementContext<'_> {
     }
 
     fn can_read(&self, index: &Index) -> bool {
-        index.complete_since <= self.read_ts.0
+        let may_mislead = self.transaction.is_some_and(OpenTransaction::has_stale_entries);
+        index.complete_since <= self.read_ts.0 && (index.id == IndexId::PRIMARY || !may_mislead)
     }
 
     fn has_written(&self, table: &Table) -> bool {

@@ -17,7 +17,7 @@ use super::context::{Lookups, StatementContext};
 use super::effects::with_sleep;
 use super::rowset::Rowset;
 use super::{Chunk, Outcome, ResultColumn, Session, Source, Summary, chunk_rows};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, PastTables};
 use crate::executor::{self, Access, Rows, Statistics, Written, sql_error};
 use crate::parser::{self, Statement, ast};
 use crate::planner::{self, Planned};
@@ -177,7 +177,10 @@ impl Session {
             planner::explain(&planned, Some(&|id| statistics.execution(id)))
         } else {
             let catalog = self.node.catalog().latest().await?;
-            planner::explain(&self.plan(subject, parameters, &catalog, Timestamp::MAX).0?, None)
+            planner::explain(
+                &self.plan(subject, parameters, &catalog, Timestamp::MAX, None).0?,
+                None,
+            )
         };
         Ok(Rowset::new(
             &headers.join(","),
@@ -225,7 +228,13 @@ impl Session {
         deadline: Option<Instant>,
         statistics: Option<&Statistics>,
     ) -> Result<(Planned, Ran), Stop> {
-        let Ready { planned, fresh, lookups } = self.plan_current(subject, parameters).await?;
+        let mut past = PastTables::default();
+        let Ready { planned, fresh, lookups } = loop {
+            match self.plan_current(subject, parameters, &past).await {
+                Err(_) if past.load_missing(self.node.kv()).await? => {}
+                ready => break ready?,
+            }
+        };
         let plan = &planned.plan;
         let access = executor::access(plan);
         if !lookups.tables.is_empty() {
@@ -272,9 +281,11 @@ impl Session {
         &mut self,
         subject: Subject<'_>,
         parameters: &[Expr],
+        past: &PastTables,
     ) -> Result<Ready, Stop> {
         let cached = self.node.catalog().cached();
-        let (planned, lookups) = self.plan(subject, parameters, &cached, Timestamp::MAX);
+        let (planned, lookups) =
+            self.plan(subject, parameters, &cached, Timestamp::MAX, Some(past));
         if let Ok(ready) = &planned
             && executor::access(&ready.plan) == Access::Read
             && ((lookups.tables.is_empty() && !lookups.beyond_tables)
@@ -288,7 +299,7 @@ impl Session {
         }
         let catalog = self.node.catalog().at_least(fresh.catalog_version()).await?;
         self.eval.take_warnings();
-        match self.plan(subject, parameters, &catalog, fresh.ts()) {
+        match self.plan(subject, parameters, &catalog, fresh.ts(), Some(past)) {
             (Ok(planned), lookups) => Ok(Ready { planned, fresh: Some(fresh), lookups }),
             // The table was rewritten just after `fresh`, and the next snapshot will be late enough.
             (Err(error), _)
@@ -306,12 +317,14 @@ impl Session {
         parameters: &[Expr],
         catalog: &Catalog,
         fresh_ts: Timestamp,
+        past: Option<&PastTables>,
     ) -> (Result<Planned>, Lookups) {
         let lookups = Mutex::default();
         let context = StatementContext {
             read_ts: self.snapshot_ts().unwrap_or(fresh_ts),
             parameters: Some(parameters),
             lookups: Some(&lookups),
+            past,
             ..self.context(catalog)
         };
         let planned = match subject {

@@ -1,5 +1,6 @@
 //! A transaction that spans statements: its start, savepoints and end.
 
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use copra_compute::{ErrorCode, Result, SqlError};
@@ -29,6 +30,8 @@ pub(super) struct OpenTransaction {
     known_tables: Vec<TableId>,
     held: Vec<HeldTable>,
     savepoints: Vec<(String, Savepoint)>,
+    /// It has changed rows that were newer than its snapshot.
+    pub passed_snapshot: bool,
 }
 
 /// A table in which the transaction has written or locked rows.
@@ -60,6 +63,17 @@ impl OpenTransaction {
 
     pub fn has_written(&self, table: TableId) -> bool {
         self.held.iter().any(|held| held.table.id == table && held.changed_rows.is_some())
+    }
+
+    /// Whether the snapshot may have index entries for the old versions of rows that the transaction
+    /// has changed. A scan can tell those by their rows only while the rows are in the buffer.
+    pub fn has_stale_entries(&self) -> bool {
+        self.passed_snapshot && self.kv.has_spilled()
+    }
+
+    /// Forgets the named savepoints at these positions.
+    fn release(&mut self, positions: impl RangeBounds<usize>) {
+        self.savepoints.drain(positions).for_each(|(_, savepoint)| self.kv.release(savepoint));
     }
 
     /// Whether a plain read of these tables needs neither a new snapshot nor a newer catalog.
@@ -108,6 +122,7 @@ impl Session {
         let (chosen, config) = (std::mem::take(&mut self.next_transaction), &self.state.config);
         let mut kv = self.node.kv().begin();
         kv.set_commit_wait(LockWait::For(config.row_lock_wait));
+        kv.set_spill_bytes(config.transaction_memory_bytes);
         OpenTransaction {
             kv,
             read_committed: chosen.read_committed.unwrap_or(config.read_committed),
@@ -115,6 +130,7 @@ impl Session {
             known_tables: Vec::new(),
             held: Vec::new(),
             savepoints: Vec::new(),
+            passed_snapshot: false,
         }
     }
 
@@ -167,7 +183,10 @@ impl Session {
             TransactionCommand::Savepoint(name) => {
                 self.begin_implicitly();
                 if let Some(transaction) = &mut self.transaction {
-                    transaction.savepoints.retain(|(earlier, _)| !same_name(earlier, name));
+                    let mut names = transaction.savepoints.iter();
+                    if let Some(earlier) = names.position(|(known, _)| same_name(known, name)) {
+                        transaction.release(earlier..=earlier);
+                    }
                     transaction.savepoints.push((name.clone(), transaction.kv.savepoint()));
                 }
             }
@@ -178,7 +197,7 @@ impl Session {
             }
             TransactionCommand::Release(name) => {
                 let (transaction, position) = self.find_savepoint(name)?;
-                transaction.savepoints.truncate(position);
+                transaction.release(position..);
             }
         }
         Ok(())

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use copra_compute::ErrorCode;
 use copra_kv_client::{KvError, Snapshot};
 use tokio::time::Instant;
 
 use super::Session;
 use super::effects::with_sleep;
 use super::query::Stop;
-use crate::catalog::Table;
-use crate::executor::{self, Rows, Written, sql_error};
-use crate::planner::plan::{InsertRows, Operator, Plan};
+use crate::catalog::{Catalog, Table};
+use crate::executor::{self, Rows, WriteOptions, Written, sql_error};
+use crate::planner::plan::{InsertRows, OnConflict, Operator, Plan};
 
 impl Session {
     pub(super) async fn write(
@@ -21,28 +22,45 @@ impl Session {
     ) -> Result<Written, Stop> {
         self.require_writable()?;
         let targets = written_tables(plan);
+        let catalog = self.state.config.foreign_key_checks.then(|| self.node.catalog().cached());
+        let linked =
+            catalog.as_ref().map_or(Ok(Vec::new()), |catalog| linked(plan, &targets, catalog))?;
         self.hold(&targets).await?;
+        self.hold(&linked).await?;
+        let node = self.node.clone();
+        let (autocommit, foreign_keys) = (self.transaction.is_none(), catalog.as_ref());
+        let options = WriteOptions { ids: node.ids(), autocommit, foreign_keys };
         let written = match &mut self.transaction {
             Some(open) => {
+                open.kv.set_spill_bytes(self.state.config.transaction_memory_bytes);
                 let before = open.kv.savepoint();
-                let write =
-                    executor::write(plan, context, fresh, &mut open.kv, self.node.ids(), false);
-                let written = self
-                    .kill
-                    .guard(None, with_sleep(&self.eval, write))
-                    .await
-                    .inspect_err(|_| open.kv.rollback_to(before))?;
-                targets.iter().for_each(|table| open.note_write(table, written.affected));
-                written
+                let write = executor::write(plan, context, fresh, &mut open.kv, options);
+                let written = self.kill.guard(None, with_sleep(&self.eval, write)).await;
+                if written.is_err() {
+                    open.kv.rollback_to(before);
+                }
+                open.kv.release(before);
+                written.map_err(Stop::from)
             }
-            None => {
-                let written = self.write_and_commit(plan, context, fresh).await?;
-                targets
-                    .iter()
-                    .for_each(|table| self.node.activity().record(table, written.affected));
-                written
-            }
+            None => self.write_and_commit(plan, &linked, context, fresh, options).await,
         };
+        let written = match written {
+            Err(Stop::Failed(error)) if error.code == ErrorCode::AutoincReserveTaken => {
+                node.ids().discard_spare(&targets[0]).await;
+                return Err(if can_repeat(plan) { Stop::Retry(error) } else { error.into() });
+            }
+            written => written?,
+        };
+        let own = targets.into_iter().map(|table| (table, written.affected));
+        for (table, rows) in own.chain(written.cascaded.iter().cloned()) {
+            match &mut self.transaction {
+                Some(open) => {
+                    open.note_write(&table, rows);
+                    open.passed_snapshot |= written.passed_snapshot;
+                }
+                None => node.activity().record(&table, rows),
+            }
+        }
         self.state.last_insert_id = written.generated_id.unwrap_or(self.state.last_insert_id);
         Ok(written)
     }
@@ -56,6 +74,9 @@ impl Session {
         fresh: Snapshot,
         deadline: Option<Instant>,
     ) -> Result<Rows, Stop> {
+        if locks_exclusively(plan) {
+            self.require_writable()?;
+        }
         self.hold(tables).await?;
         let Some(open) = &mut self.transaction else {
             let mut own = self.new_transaction().kv;
@@ -92,30 +113,53 @@ impl Session {
     async fn write_and_commit(
         &mut self,
         plan: &Plan,
+        linked: &[Arc<Table>],
         context: executor::Context,
         fresh: Snapshot,
+        options: WriteOptions<'_>,
     ) -> Result<Written, Stop> {
         let mut transaction = self.new_transaction().kv;
-        let write = executor::write(plan, context, fresh, &mut transaction, self.node.ids(), true);
+        linked.iter().for_each(|table| transaction.uses_schema(table.id.0, table.version));
+        let write = executor::write(plan, context, fresh, &mut transaction, options);
         let written = match self.kill.guard(None, with_sleep(&self.eval, write)).await {
             Ok(written) => written,
             Err(error) => {
                 // The client's next statement must not find the locks of this one.
                 transaction.rollback().await;
-                return Err(error.into());
+                // A spill finds a schema change as a commit does.
+                let is_outdated = error.code == ErrorCode::TableDefChanged && can_repeat(plan);
+                return Err(if is_outdated { Stop::Retry(error) } else { error.into() });
             }
         };
         match transaction.commit().await {
             Ok(_) => Ok(written),
-            Err(KvError::AlreadyExists { key }) => Err(written.duplicate_error(&key).into()),
             Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost))
                 if can_repeat(plan) =>
             {
                 Err(Stop::Retry(sql_error(error)))
             }
-            Err(error) => Err(sql_error(error).into()),
+            Err(error) => Err(written.commit_error(error).into()),
         }
     }
+}
+
+/// The other tables that foreign keys may bring into a write. `catalog` may be newer than the plan.
+fn linked(plan: &Plan, targets: &[Arc<Table>], catalog: &Catalog) -> Result<Vec<Arc<Table>>, Stop> {
+    let only_adds = matches!(&plan.operator, Operator::Insert(insert) if matches!(insert.on_conflict, OnConflict::Fail));
+    let linked = executor::linked_tables(targets, only_adds, catalog);
+    let is_outdated = |table: &&Arc<Table>| {
+        let current = catalog.table(&table.database, &table.name);
+        current.is_none_or(|current| (current.id, current.version) != (table.id, table.version))
+    };
+    match targets.iter().filter(|_| !linked.is_empty()).find(is_outdated) {
+        Some(table) => Err(Stop::Retry(sql_error(KvError::SchemaChanged { table: table.id.0 }))),
+        None => Ok(linked),
+    }
+}
+
+fn locks_exclusively(plan: &Plan) -> bool {
+    matches!(&plan.operator, Operator::SelectLock(lock) if lock.exclusive)
+        || plan.inputs.iter().any(locks_exclusively)
 }
 
 fn can_repeat(plan: &Plan) -> bool {

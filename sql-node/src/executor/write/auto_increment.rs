@@ -18,6 +18,9 @@ pub(super) struct Numbering<'a> {
     reserved: Range<u64>,
     /// The greatest explicit value that the allocator has not been told of.
     unobserved: Option<u64>,
+    /// Whether the node had spare values when the statement first needed one.
+    had_reserve: Option<bool>,
+    has_explicit: bool,
 }
 
 /// A stored AUTO_INCREMENT value as the counter sees it. A negative one does not move the counter.
@@ -30,7 +33,20 @@ pub(super) fn counter_value(value: &Value) -> Option<u64> {
 
 impl<'a> Numbering<'a> {
     pub fn new(table: Arc<Table>, ids: &'a IdAllocator) -> Self {
-        Self { table, ids, rows_left: 0, reserved: 0..0, unobserved: None }
+        Self {
+            table,
+            ids,
+            rows_left: 0,
+            reserved: 0..0,
+            unobserved: None,
+            had_reserve: None,
+            has_explicit: false,
+        }
+    }
+
+    /// Whether every value so far was generated, by a node that had reserved values earlier.
+    pub fn uses_only_reserve(&self) -> bool {
+        self.had_reserve == Some(true) && !self.has_explicit
     }
 
     /// Announces rows before they are filled in. Those announced together get consecutive values.
@@ -54,6 +70,7 @@ impl<'a> Numbering<'a> {
                 self.reserved.start = self.reserved.start.max(value.saturating_add(1));
                 self.unobserved = self.unobserved.max(Some(value));
             }
+            self.has_explicit |= !*generated;
             self.rows_left -= 1;
         }
         self.observe().await?;
@@ -63,6 +80,9 @@ impl<'a> Numbering<'a> {
     async fn generate(&mut self, column: usize) -> Result<Value> {
         if self.reserved.is_empty() {
             self.observe().await?;
+            if self.had_reserve.is_none() {
+                self.had_reserve = Some(self.ids.has_spare(&self.table).await);
+            }
             let first = self.ids.auto_increment(&self.table, self.rows_left).await?;
             self.reserved = first..first.saturating_add(self.rows_left);
         }

@@ -65,46 +65,32 @@ pub(super) fn now(ty: &DataType, context: &EvalContext) -> Value {
 pub(super) struct Assignments<'a> {
     pub table: &'a Table,
     pub assignments: &'a [Assignment],
-    /// Where the input row holds each of the table's columns.
-    pub columns: &'a [usize],
+    /// Where the table's columns start in the input row.
+    pub first: usize,
     pub context: &'a EvalContext,
 }
 
 impl Assignments<'_> {
-    /// The table's row within `input`.
-    pub fn row_of(&self, input: &[Value]) -> Vec<Value> {
-        self.columns.iter().map(|&position| input[position].clone()).collect()
+    /// Assigns within `input`, so that the next assignment sees it.
+    #[inline]
+    pub fn assign(&self, column: usize, value: &Expr, input: &mut [Value], row: u64) -> Result<()> {
+        let (definition, context) = (&self.table.columns[column], self.context);
+        let value = evaluate(value, input, definition, row, context)?;
+        input[self.first + column] = admit_null(value, definition, context.strict, context)?;
+        Ok(())
     }
 
-    /// Assigns from left to right, each seeing the earlier ones. Returns the new row, if it differs
-    /// from `old`.
-    pub fn apply(
-        &self,
-        mut input: Vec<Value>,
-        old: &[Value],
-        row: u64,
-    ) -> Result<Option<Vec<Value>>> {
-        let context = self.context;
-        for assignment in self.assignments {
-            let column = &self.table.columns[assignment.column];
-            let value = evaluate(&assignment.value, &input, column, row, context)?;
-            input[self.columns[assignment.column]] =
-                admit_null(value, column, context.strict, context)?;
+    /// The new row after all the assignments, if it differs from `old`.
+    pub fn finish<'r>(&self, input: &'r mut [Value], old: &[Value]) -> Option<&'r [Value]> {
+        let new = &mut input[self.first..][..old.len()];
+        if self.assignments.iter().all(|set| new[set.column] == old[set.column]) {
+            return None;
         }
-        let is_same = |assignment: &Assignment| {
-            input[self.columns[assignment.column]] == old[assignment.column]
-        };
-        if self.assignments.iter().all(is_same) {
-            return Ok(None);
-        }
-        let mut new = self.row_of(&input);
         for (position, column) in self.table.columns.iter().enumerate() {
-            let is_assigned =
-                || self.assignments.iter().any(|assignment| assignment.column == position);
-            if column.on_update_now && !is_assigned() {
-                new[position] = now(&column.data_type, context);
+            if column.on_update_now && self.assignments.iter().all(|set| set.column != position) {
+                new[position] = now(&column.data_type, self.context);
             }
         }
-        Ok(Some(new))
+        Some(new)
     }
 }

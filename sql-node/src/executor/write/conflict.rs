@@ -9,17 +9,19 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use copra_compute::{Result, SqlError, Value};
+use copra_proto::ids::Timestamp;
 
 use super::Writing;
 use super::auto_increment::counter_value;
+use super::changes::Change;
 use super::columns::Assignments;
 use super::insert::Tally;
-use super::table::{Change, TableWriter};
+use super::subqueries::Subqueries;
+use super::table::TableWriter;
 use crate::catalog::{Index, IndexState};
 use crate::executor::codec::Arena;
-use crate::planner::plan::{Assignment, OnConflict};
+use crate::planner::plan::{Assignment, Insert, OnConflict};
 
 /// Rows between two chances for other tasks to run.
 const ROWS_PER_YIELD: u64 = 256;
@@ -27,6 +29,7 @@ const ROWS_PER_YIELD: u64 = 256;
 pub(super) struct Resolver<'a> {
     writer: Arc<TableWriter>,
     on_conflict: &'a OnConflict,
+    subqueries: Subqueries<'a>,
     /// Generated AUTO_INCREMENT values that no stored row has used. The next row takes the least.
     spare_ids: VecDeque<Value>,
     row_number: u64,
@@ -36,12 +39,14 @@ pub(super) struct Resolver<'a> {
 struct Holder<'a> {
     index: &'a Index,
     row: Vec<Value>,
-    is_past_snapshot: bool,
+    commit_ts: Timestamp,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(writer: Arc<TableWriter>, on_conflict: &'a OnConflict) -> Self {
-        Self { writer, on_conflict, spare_ids: VecDeque::new(), row_number: 0 }
+    pub fn new(writer: Arc<TableWriter>, insert: &'a Insert, writing: &Writing) -> Self {
+        let (on_conflict, subqueries) =
+            (&insert.on_conflict, Subqueries::new(&insert.subqueries, writing));
+        Self { writer, on_conflict, subqueries, spare_ids: VecDeque::new(), row_number: 0 }
     }
 
     /// `generated` says which rows have a generated id. `inputs` are the selected rows, if any.
@@ -102,36 +107,38 @@ impl<'a> Resolver<'a> {
 
     /// Returns whether `row` was inserted.
     async fn store_row(
-        &self,
+        &mut self,
         row: &[Value],
         is_generated: bool,
         input: Vec<Value>,
         tally: &mut Tally,
         writing: &mut Writing<'_>,
     ) -> Result<bool> {
-        let writer = &*self.writer;
+        let writer = &*self.writer.clone();
         if !writer.admits(row)? {
             return Ok(false);
         }
         match self.on_conflict {
             OnConflict::Fail => {}
             OnConflict::Replace => {
-                while let Some(holder) = self.first_holder(row, writing).await? {
+                while let Some(holder) = first_holder(writer, row, writing).await? {
                     // A generated id that is taken says nothing about which row was meant.
                     let leading = &writer.table().columns[holder.index.parts[0].column];
                     if is_generated && leading.auto_increment {
-                        return Err(writer.codec.duplicate_error(
-                            holder.index,
-                            row,
-                            &writer.context,
-                        ));
+                        return Err(writer.duplicate_error(holder.index, row));
                     }
-                    writer.apply_one(Change::Delete(&holder.row), writing).await?;
+                    writing.passes_snapshot(holder.commit_ts);
+                    if !writer.apply_one(Change::Delete(&holder.row), writing).await? {
+                        return Ok(false);
+                    }
                     tally.deleted += u64::from(!self.is_replaced_in_place(&holder, row));
                 }
             }
             OnConflict::Update(assignments) => {
-                if let Some(holder) = self.first_holder(row, writing).await? {
+                if let Some(holder) = first_holder(writer, row, writing).await? {
+                    if writer.is_reserve_spoilt(holder.index) {
+                        return Err(writer.duplicate_error(holder.index, row));
+                    }
                     let input = [&holder.row, row, &input].concat();
                     self.update(holder, assignments, input, tally, writing).await?;
                     return Ok(false);
@@ -153,53 +160,28 @@ impl<'a> Resolver<'a> {
         holder.index.id == last_unique.id && holder.row[..visible] == row[..visible]
     }
 
-    async fn first_holder(
-        &self,
-        row: &[Value],
-        writing: &mut Writing<'_>,
-    ) -> Result<Option<Holder<'_>>> {
-        let writer = &*self.writer;
-        for (index, key) in writer.contested_keys(row, &mut Arena::default()) {
-            if index.state != IndexState::Public {
-                continue;
-            }
-            let mut locked = lock_one(key, writing).await?;
-            let Some(value) = &locked.value else { continue };
-            if index.id != writer.table().primary_key.id {
-                locked =
-                    lock_one(writer.codec.row_key(&writer.codec.decode(value)?), writing).await?;
-            }
-            let missing = || {
-                SqlError::internal(format!(
-                    "index '{}' names a row that does not exist",
-                    index.name
-                ))
-            };
-            let row = writer.codec.decode(&locked.value.ok_or_else(missing)?)?;
-            let is_past_snapshot = writing.is_past_snapshot(locked.commit_ts);
-            return Ok(Some(Holder { index, row, is_past_snapshot }));
-        }
-        Ok(None)
-    }
-
     async fn update(
-        &self,
+        &mut self,
         holder: Holder<'_>,
         assignments: &[Assignment],
-        input: Vec<Value>,
+        mut input: Vec<Value>,
         tally: &mut Tally,
         writing: &mut Writing<'_>,
     ) -> Result<()> {
         let writer = &*self.writer;
         let (table, old) = (writer.table(), &holder.row);
-        let columns: Vec<_> = (0..old.len()).collect();
-        let set = Assignments { table, assignments, columns: &columns, context: &writer.context };
-        let Some(new) = set.apply(input, old, self.row_number)? else {
+        let set = Assignments { table, assignments, first: 0, context: &writer.context };
+        for (position, Assignment { column, value }) in assignments.iter().enumerate() {
+            let queried = self.subqueries.value(position, &input).await?;
+            set.assign(*column, queried.as_ref().unwrap_or(value), &mut input, self.row_number)?;
+        }
+        let Some(new) = set.finish(&mut input, old) else {
             tally.unchanged += 1;
             return Ok(());
         };
-        let change = Change::Update { old, new: &new, rewrites_entries: holder.is_past_snapshot };
-        if !writer.admits(&new)? || !writer.apply_one(change, writing).await? {
+        let rewrites_entries = writing.passes_snapshot(holder.commit_ts);
+        let change = Change::Update { old, new, rewrites_entries };
+        if !writer.admits(new)? || !writer.apply_one(change, writing).await? {
             return Ok(());
         }
         tally.updated += 1;
@@ -207,13 +189,32 @@ impl<'a> Resolver<'a> {
             tally.note_id(&new[column], false);
             if let Some(value) = counter_value(&new[column]).filter(|_| new[column] != old[column])
             {
-                writing.ids.observe(table, value).await?;
+                writing.options.ids.observe(table, value).await?;
             }
         }
         Ok(())
     }
 }
 
-async fn lock_one(key: Bytes, writing: &mut Writing<'_>) -> Result<copra_kv_client::LockedRow> {
-    Ok(writing.lock(&[key]).await?.swap_remove(0))
+async fn first_holder<'w>(
+    writer: &'w TableWriter,
+    row: &[Value],
+    writing: &mut Writing<'_>,
+) -> Result<Option<Holder<'w>>> {
+    for (index, key) in writer.contested_keys(row, &mut Arena::default()) {
+        if index.state != IndexState::Public {
+            continue;
+        }
+        let mut locked = writing.lock_one(key).await?;
+        let Some(value) = &locked.value else { continue };
+        if index.id != writer.table().primary_key.id {
+            locked = writing.lock_one(writer.codec.row_key(&writer.codec.decode(value)?)).await?;
+        }
+        let missing = || {
+            SqlError::internal(format!("index '{}' names a row that does not exist", index.name))
+        };
+        let row = writer.codec.decode(&locked.value.ok_or_else(missing)?)?;
+        return Ok(Some(Holder { index, row, commit_ts: locked.commit_ts }));
+    }
+    Ok(None)
 }

@@ -1,86 +1,29 @@
 //! INSERT and REPLACE.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use copra_compute::operators::batch;
-use copra_compute::{DataType, Expr, Result, Value};
+use copra_compute::{DataType, Result, Value};
+use futures::TryStreamExt;
 
 use super::auto_increment::Numbering;
+use super::changes::{Change, Changes};
 use super::conflict::Resolver;
+use super::merge::Merger;
 use super::new_rows::RowMaker;
-use super::table::{Change, Changes, TableWriter};
-use super::{CHUNK_ROWS, Writing, Written};
-use crate::executor::locking::{Retries, read_locked};
+use super::supply::{Spool, Supply};
+use super::table::TableWriter;
+use super::{CHUNK_ROWS, Writing, Written, chunks};
+use crate::catalog::Table;
+use crate::executor::locking::{LockedInput, read_locked};
 use crate::executor::pool;
-use crate::planner::plan::{Insert, InsertRows, OnConflict, Plan};
-
-/// Some of a statement's rows, as it supplies them.
-enum Supply<'a> {
-    /// These rows of the list.
-    Literals(&'a Arc<Vec<Value>>, Range<usize>),
-    /// Expressions, and the row of subquery values that they are over.
-    Exprs(&'a [Vec<Option<Expr>>], &'a [Value]),
-    Selected(RecordBatch, &'a [DataType]),
-    Streamed(Arc<Vec<super::StreamedRow>>, Arc<[DataType]>),
-}
-
-impl Supply<'_> {
-    fn len(&self) -> usize {
-        match self {
-            Self::Literals(_, rows) => rows.len(),
-            Self::Exprs(rows, _) => rows.len(),
-            Self::Selected(rows, _) => rows.num_rows(),
-            Self::Streamed(rows, _) => rows.len(),
-        }
-    }
-
-    /// The table's rows. `first` is the number of the first within the statement.
-    async fn rows(
-        &self,
-        maker: Arc<RowMaker>,
-        width: usize,
-        first: u64,
-        writing: &Writing<'_>,
-    ) -> Result<Vec<Vec<Value>>> {
-        let env = &writing.context.env;
-        match self {
-            Self::Literals(values, rows) => {
-                let (values, range) = (Arc::clone(values), rows.start * width..rows.end * width);
-                pool::run(env, rows.len(), move || {
-                    let rows = values[range].chunks(width).zip(first..);
-                    rows.map(|(values, number)| maker.of_literals(values, number)).collect()
-                })
-                .await
-            }
-            Self::Exprs(rows, input) => {
-                let rows = rows.iter().zip(first..);
-                rows.map(|(exprs, number)| maker.of_exprs(exprs, input, number)).collect()
-            }
-            Self::Streamed(rows, types) => {
-                let (rows, types) = (rows.clone(), types.clone());
-                pool::run(env, rows.len(), move || {
-                    let rows = rows.iter().zip(first..);
-                    rows.map(|(values, number)| maker.of_streamed(values, &types, number)).collect()
-                })
-                .await
-            }
-            Self::Selected(rows, types) => {
-                let (rows, types) = (rows.clone(), types.to_vec());
-                pool::run(env, rows.num_rows(), move || {
-                    let rows = batch::to_rows(&rows, &types).zip(first..);
-                    rows.map(|(values, number)| maker.of_values(&values, &types, number)).collect()
-                })
-                .await
-            }
-        }
-    }
-}
+use crate::planner::plan::{Insert, InsertRows, OnConflict, Operator, Plan};
 
 /// What became of a statement's rows.
 #[derive(Default)]
 pub(super) struct Tally {
+    records: u64,
     pub inserted: u64,
     /// By REPLACE.
     pub deleted: u64,
@@ -101,191 +44,248 @@ impl Tally {
     }
 }
 
-pub(super) fn chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..rows).step_by(CHUNK_ROWS).map(move |start| start..rows.min(start + CHUNK_ROWS))
-}
-
 /// The input is read without locks. If the statement then overwrites a row that has changed since,
-/// it could lose that change, so it is undone and runs again with its locks kept.
+/// it could lose that change, so it has no result and runs again.
 pub(super) async fn run(
     insert: &Insert,
     input: Option<&Plan>,
     writing: &mut Writing<'_>,
-) -> Result<Written> {
-    if !insert.subqueries.is_empty() {
-        return Err(copra_compute::SqlError::unsupported("a subquery in ON DUPLICATE KEY UPDATE"));
+) -> Result<Option<Written>> {
+    let may_lose_changes = input.is_some() && !matches!(insert.on_conflict, OnConflict::Fail);
+    writing.only_locks &= matches!(insert.rows, InsertRows::Input);
+    if may_lose_changes {
+        writing.prepare_to_repeat();
     }
-    if input.is_none() || matches!(insert.on_conflict, OnConflict::Fail) {
-        return run_once(insert, input, writing).await;
-    }
-    let (context, savepoint) = (writing.context, writing.transaction.savepoint());
-    let earlier_warnings = context.eval.take_warnings();
-    let mut retries = Retries::default();
-    loop {
-        context.eval.add_warnings(earlier_warnings.clone());
-        let written = run_once(insert, input, writing).await?;
-        if writing.newest_commit <= writing.fresh.ts() {
-            return Ok(written);
+    let mut inserter = Inserter::new(insert, writing)?;
+    let mut is_stale = false;
+    match &insert.rows {
+        InsertRows::Literals(values) => {
+            let width = insert.columns.len();
+            inserter.numbering.expect(values.len() / width);
+            for rows in chunks(values.len() / width, CHUNK_ROWS) {
+                inserter.store(Supply::Literals { values, width, rows }, writing).await?;
+            }
         }
-        writing.transaction.rollback_to(savepoint);
-        context.eval.take_warnings();
-        writing.fresh = retries.next_snapshot(context).await?;
+        InsertRows::Exprs(rows) => {
+            let subqueries = only_row(input, writing).await?;
+            inserter.numbering.expect(rows.len());
+            for rows in rows.chunks(pool::MOST_INLINE_ROWS) {
+                inserter.store(Supply::Exprs(rows, &subqueries), writing).await?;
+            }
+        }
+        InsertRows::Stream(stream) => {
+            let mut chunks = stream.take()?;
+            while let Some(rows) = chunks.try_next().await? {
+                inserter.numbering.expect(rows.len());
+                inserter.store(Supply::Streamed(rows, stream.types.clone()), writing).await?;
+            }
+        }
+        InsertRows::Input => {
+            if let Some(plan) = input {
+                is_stale = inserter.store_selected(plan, writing).await?;
+            }
+        }
     }
+    if may_lose_changes && writing.newest_commit > writing.fresh.ts() {
+        // A large statement might never find the table at rest, so it repeats only if it must.
+        is_stale |= !writing.transaction.has_spilled()
+            || input.is_some_and(|plan| reads(plan, &insert.target.table));
+    }
+    Ok((!is_stale).then(|| inserter.finish()))
 }
 
-async fn run_once(
-    insert: &Insert,
-    input: Option<&Plan>,
-    writing: &mut Writing<'_>,
-) -> Result<Written> {
-    let writer = TableWriter::new(&insert.target, insert.ignore, writing)?;
-    let (batches, types) = match input {
-        Some(plan) => {
-            let fresh = writing.fresh.clone();
-            let read = read_locked(plan, &[], writing.context, fresh, writing.transaction).await?;
-            (read.batches, plan.types.as_slice())
-        }
-        None => (Vec::new(), &[][..]),
+fn reads(plan: &Plan, table: &Table) -> bool {
+    let source = match &plan.operator {
+        Operator::PointGet(get) | Operator::UniqueGet { get, .. } => &get.source,
+        Operator::Reader(reader) => &reader.source,
+        _ => return plan.inputs.iter().any(|input| reads(input, table)),
     };
-    let subqueries;
-    let supplies: Vec<_> = match &insert.rows {
-        InsertRows::Literals(values) => chunks(values.len() / insert.columns.len())
-            .map(|rows| Supply::Literals(values, rows))
-            .collect(),
-        InsertRows::Exprs(rows) => {
-            subqueries = batches
-                .iter()
-                .flat_map(|rows| batch::to_rows(rows, types))
-                .next()
-                .unwrap_or_default();
-            rows.chunks(pool::MOST_INLINE_ROWS)
-                .map(|rows| Supply::Exprs(rows, &subqueries))
-                .collect()
-        }
-        InsertRows::Stream(_) => Vec::new(),
-        InsertRows::Input => {
-            let slices = batches.iter().flat_map(|rows| {
-                chunks(rows.num_rows()).map(|range| rows.slice(range.start, range.len()))
-            });
-            slices.map(|rows| Supply::Selected(rows, types)).collect()
-        }
-    };
+    source.table.id == table.id && source.past.is_none()
+}
 
-    let mut records: usize = supplies.iter().map(Supply::len).sum();
-    let is_lone_row = records == 1 && !matches!(insert.rows, InsertRows::Input);
-    let mut inserter = Inserter { insert, writer, tally: Tally::default(), unchecked: Vec::new() };
-    inserter.store_all(&supplies, is_lone_row, 1, writing).await?;
-    if let InsertRows::Stream(stream) = &insert.rows {
-        let mut chunks = stream.take()?;
-        while let Some(rows) = futures::TryStreamExt::try_next(&mut chunks).await? {
-            let supplies = [Supply::Streamed(Arc::new(rows), stream.types.clone())];
-            inserter.store_all(&supplies, false, records as u64 + 1, writing).await?;
-            records += supplies[0].len();
-        }
-    }
+/// The values of the subqueries in a VALUES list.
+async fn only_row(input: Option<&Plan>, writing: &mut Writing<'_>) -> Result<Vec<Value>> {
+    let Some(plan) = input else { return Ok(Vec::new()) };
+    let fresh = writing.fresh.clone();
+    let batches = read_locked(plan, writing.context, fresh, writing.transaction).await?;
+    let row = batches.iter().flat_map(|rows| batch::to_rows(rows, &plan.types)).next();
+    Ok(row.unwrap_or_default())
+}
 
-    let Inserter { writer, tally, unchecked, .. } = inserter;
-    let affected = tally.inserted + tally.deleted + 2 * tally.updated;
-    let mut info = String::new();
-    if matches!(insert.rows, InsertRows::Stream(_)) {
-        let (deleted, skipped) = (tally.deleted, records as u64 - tally.inserted);
-        let warnings = writer.context.warning_count();
-        info = format!(
-            "Records: {records}  Deleted: {deleted}  Skipped: {skipped}  Warnings: {warnings}"
-        );
-    } else if !is_lone_row {
-        let duplicates = match insert.ignore {
-            true => records as u64 - tally.inserted - tally.updated,
-            false => tally.deleted + tally.updated,
-        };
-        let warnings = writer.context.warning_count();
-        info = format!("Records: {records}  Duplicates: {duplicates}  Warnings: {warnings}");
-    }
-    Ok(Written {
-        affected,
-        found: affected + tally.unchanged,
-        insert_id: tally.first_generated_id.unwrap_or(tally.last_id),
-        generated_id: tally.first_generated_id,
-        info,
-        unchecked: Some((writer, unchecked)),
-    })
+/// How a row meets one that has its key.
+enum Method<'a> {
+    /// It is an error.
+    Claim,
+    Resolve(Resolver<'a>),
+    Merge(Arc<Merger>),
 }
 
 struct Inserter<'a> {
     insert: &'a Insert,
     writer: Arc<TableWriter>,
+    method: Method<'a>,
+    /// Made for the first row, since a missing default is no error without one.
+    maker: Option<Arc<RowMaker>>,
+    numbering: Numbering<'a>,
     tally: Tally,
-    /// The stored form of the rows whose keys were neither locked nor read.
-    unchecked: Vec<bytes::Bytes>,
 }
 
-impl Inserter<'_> {
-    async fn store_all(
+impl<'a> Inserter<'a> {
+    fn new<'w: 'a>(insert: &'a Insert, writing: &mut Writing<'w>) -> Result<Self> {
+        let writer = TableWriter::new(&insert.target, insert.ignore, writing)?;
+        let table = &insert.target.table;
+        let method = match insert.on_conflict {
+            OnConflict::Fail if table.unique_mode => {
+                Method::Merge(Arc::new(Merger::new(writer.clone(), &insert.columns)?))
+            }
+            OnConflict::Fail if !insert.ignore => Method::Claim,
+            _ => Method::Resolve(Resolver::new(writer.clone(), insert, writing)),
+        };
+        let numbering = Numbering::new(table.clone(), writing.options.ids);
+        Ok(Self { insert, writer, method, maker: None, numbering, tally: Tally::default() })
+    }
+
+    /// Whether the statement is a VALUES list of one row.
+    fn is_lone_row(&self) -> bool {
+        match &self.insert.rows {
+            InsertRows::Literals(values) => values.len() == self.insert.columns.len(),
+            InsertRows::Exprs(rows) => rows.len() == 1,
+            InsertRows::Input | InsertRows::Stream(_) => false,
+        }
+    }
+
+    /// Returns whether rows that the query locked had changed since it read them.
+    async fn store_selected(&mut self, plan: &Plan, writing: &mut Writing<'_>) -> Result<bool> {
+        let mut input = LockedInput::new(plan, &[], writing.context, writing.fresh.clone());
+        let mut spool = None;
+        while let Some(segment) = input.next(writing.transaction).await? {
+            if writing.only_locks {
+                writing.pause().await?;
+                continue;
+            }
+            if segment.is_first && !segment.is_last {
+                writing.prepare_to_repeat();
+                // AUTO_INCREMENT values are consecutive only if they are reserved all at once.
+                if self.writer.table().auto_increment_column().is_some() {
+                    spool = Some(Spool::new(&writing.context.env).await?);
+                }
+            }
+            if segment.is_stale {
+                return Ok(true);
+            }
+            self.numbering.expect(segment.batches.iter().map(RecordBatch::num_rows).sum());
+            for rows in segment.batches {
+                match &mut spool {
+                    Some(spool) => spool.push(rows).await?,
+                    None => self.store_batch(&rows, &plan.types, writing).await?,
+                }
+            }
+            writing.pause().await?;
+        }
+        if let Some(mut spool) = spool {
+            while let Some(rows) = spool.pop().await? {
+                self.store_batch(&rows, &plan.types, writing).await?;
+            }
+        }
+        Ok(writing.only_locks)
+    }
+
+    async fn store_batch(
         &mut self,
-        supplies: &[Supply<'_>],
-        is_lone_row: bool,
-        mut number: u64,
+        rows: &RecordBatch,
+        types: &[DataType],
         writing: &mut Writing<'_>,
     ) -> Result<()> {
-        let records = supplies.iter().map(Supply::len).sum();
-        if records == 0 {
-            return Ok(());
-        }
-        let insert = self.insert;
-        let maker = Arc::new(RowMaker::new(insert, is_lone_row, &writing.context.eval)?);
-        let mut numbering = Numbering::new(insert.target.table.clone(), writing.ids);
-        numbering.expect(records);
-        let may_conflict = insert.ignore || !matches!(insert.on_conflict, OnConflict::Fail);
-        let mut resolver =
-            may_conflict.then(|| Resolver::new(self.writer.clone(), &insert.on_conflict));
-        for supply in supplies {
-            let mut rows =
-                supply.rows(maker.clone(), insert.columns.len(), number, writing).await?;
-            let generated = numbering.fill(&mut rows).await?;
-            match &mut resolver {
-                Some(resolver) => {
-                    let inputs = match supply {
-                        Supply::Selected(rows, types) => batch::to_rows(rows, types).collect(),
-                        _ => Vec::new(),
-                    };
-                    resolver.store(rows, generated, inputs, &mut self.tally, writing).await?;
-                }
-                None => self.store_new(rows, &generated, writing).await?,
-            }
-            number += supply.len() as u64;
-            tokio::task::coop::consume_budget().await;
+        for range in chunks(rows.num_rows(), CHUNK_ROWS) {
+            self.store(Supply::Selected(rows.slice(range.start, range.len()), types), writing)
+                .await?;
         }
         Ok(())
     }
 
-    /// Stores rows none of which may exist.
-    async fn store_new(
-        &mut self,
-        rows: Vec<Vec<Value>>,
-        generated: &[bool],
-        writing: &mut Writing<'_>,
-    ) -> Result<()> {
+    async fn store(&mut self, supply: Supply<'_>, writing: &mut Writing<'_>) -> Result<()> {
+        if supply.len() == 0 {
+            return Ok(());
+        }
+        let context = writing.context;
+        let maker = match &self.maker {
+            Some(maker) => maker.clone(),
+            None => Arc::new(RowMaker::new(self.insert, self.is_lone_row(), &context.eval)?),
+        };
+        self.maker = Some(maker.clone());
+        let updates = matches!(self.insert.on_conflict, OnConflict::Update(_));
+        let inputs = if updates { supply.inputs() } else { Vec::new() };
+        let mut rows = supply.into_rows(maker, self.tally.records + 1, &context.env).await?;
+        self.tally.records += rows.len() as u64;
+        let generated = self.numbering.fill(&mut rows).await?;
+        self.writer.suspect_ids(self.numbering.uses_only_reserve());
+
+        if let Method::Resolve(resolver) = &mut self.method {
+            resolver.store(rows, generated, inputs, &mut self.tally, writing).await?;
+            return writing.pause().await;
+        }
         if let Some(column) = self.writer.table().auto_increment_column() {
-            let ids = rows.iter().zip(generated);
+            let ids = rows.iter().zip(&generated);
             ids.for_each(|(row, &is_generated)| self.tally.note_id(&row[column], is_generated));
         }
-        let writer = self.writer.clone();
-        let encode = pool::run(&writing.context.env, rows.len(), move || -> Result<Changes> {
-            let mut changes = Changes::default();
-            for row in rows {
-                if writer.admits(&row)? {
-                    writer.encode(Change::Insert(&row), &mut changes);
-                }
-            }
-            Ok(changes)
-        });
-        let changes = encode.await?;
-        self.tally.inserted += if writing.autocommit {
-            self.unchecked.extend(changes.claiming_rows());
-            self.writer.apply_unlocked(changes, writing.transaction)?
-        } else {
-            self.writer.apply(changes, writing).await?
+        self.tally.inserted += match &self.method {
+            Method::Merge(merger) => merger.store(rows, writing).await?,
+            _ => store_new(&self.writer, rows, writing).await?,
         };
-        Ok(())
+        writing.pause().await
     }
+
+    fn finish(self) -> Written {
+        let is_lone_row = self.is_lone_row();
+        let Tally { records, inserted, deleted, updated, unchanged, first_generated_id, last_id } =
+            self.tally;
+        let warnings = self.writer.context.warning_count();
+        let info = if matches!(self.insert.rows, InsertRows::Stream(_)) {
+            let skipped = records - inserted;
+            format!(
+                "Records: {records}  Deleted: {deleted}  Skipped: {skipped}  Warnings: {warnings}"
+            )
+        } else if is_lone_row {
+            String::new()
+        } else {
+            let duplicates =
+                if self.insert.ignore { records - inserted - updated } else { deleted + updated };
+            format!("Records: {records}  Duplicates: {duplicates}  Warnings: {warnings}")
+        };
+        let affected = inserted + deleted + 2 * updated;
+        Written {
+            affected,
+            found: affected + unchanged,
+            insert_id: first_generated_id.unwrap_or(last_id),
+            generated_id: first_generated_id,
+            info,
+            ..Written::default()
+        }
+    }
+}
+
+/// Stores rows none of which may exist.
+async fn store_new(
+    writer: &Arc<TableWriter>,
+    rows: Vec<Vec<Value>>,
+    writing: &mut Writing<'_>,
+) -> Result<u64> {
+    let encoder = writer.clone();
+    let encode = pool::run(&writing.context.env, rows.len(), move || -> Result<Changes> {
+        let mut changes = Changes::default();
+        for row in rows {
+            if encoder.admits(&row)? {
+                encoder.encode(Change::Insert(&row), &mut changes);
+            }
+        }
+        Ok(changes)
+    });
+    let changes = encode.await?;
+    if !writing.options.autocommit || !changes.duties.is_empty() {
+        return writer.apply(changes, writing).await;
+    }
+    writing.unchecked.writer = Some(writer.clone());
+    writing.unchecked.rows.extend(changes.claiming_rows());
+    writer.write_all(changes.writes, writing.transaction)?;
+    Ok(changes.rows.len() as u64)
 }

@@ -3,6 +3,10 @@
 //! The input is read with its rows locked and at their newest (see `locking`), and each target's
 //! rows are then changed in the input's order. A statement that names its rows by key locks them
 //! first and reads them from the locks: one trip, and no Arrow.
+//!
+//! A large input comes in segments, and a row may have changed between the scan and its lock. If the
+//! statement only filters one table, the row's newest version is tested again. Otherwise the
+//! statement starts over.
 
 use std::sync::Arc;
 
@@ -12,12 +16,10 @@ use copra_compute::operators::batch;
 use copra_compute::{DataType, Result, Value};
 use copra_proto::ids::Timestamp;
 
-use super::auto_increment::counter_value;
-use super::columns::Assignments;
-use super::insert::chunks;
-use super::table::{Change, Changes, TableWriter};
-use super::{Writing, Written};
-use crate::executor::locking::{has_join, read_locked};
+use super::rewrite::{Rewriter, Rewritten};
+use super::table::TableWriter;
+use super::{CHUNK_ROWS, Writing, Written, chunks};
+use crate::executor::locking::{LockedInput, Segment, has_join};
 use crate::executor::pool::Jobs;
 use crate::executor::{codec, short};
 use crate::planner::plan::{Delete, LockedTable, Plan, Target, Update};
@@ -26,20 +28,26 @@ pub(super) async fn update(
     update: &Update,
     input: &Plan,
     writing: &mut Writing<'_>,
-) -> Result<Written> {
-    let Counts { matched, changed } = run(&update.targets, update.ignore, input, writing).await?;
-    let warnings = writing.context.eval.warning_count();
-    let info = format!("Rows matched: {matched}  Changed: {changed}  Warnings: {warnings}");
-    Ok(Written { affected: changed, found: matched, info, ..Written::default() })
+) -> Result<Option<Written>> {
+    let counts = run(&update.targets, update.ignore, input, writing).await?;
+    Ok(counts.map(|Counts { matched, changed }| {
+        let warnings = writing.context.eval.warning_count();
+        let info = format!("Rows matched: {matched}  Changed: {changed}  Warnings: {warnings}");
+        Written { affected: changed, found: matched, info, ..Written::default() }
+    }))
 }
 
 pub(super) async fn delete(
     delete: &Delete,
     input: &Plan,
     writing: &mut Writing<'_>,
-) -> Result<Written> {
-    let Counts { changed, .. } = run(&delete.targets, delete.ignore, input, writing).await?;
-    Ok(Written { affected: changed, found: changed, ..Written::default() })
+) -> Result<Option<Written>> {
+    let counts = run(&delete.targets, delete.ignore, input, writing).await?;
+    Ok(counts.map(|Counts { changed, .. }| Written {
+        affected: changed,
+        found: changed,
+        ..Written::default()
+    }))
 }
 
 #[derive(Default)]
@@ -48,141 +56,186 @@ struct Counts {
     changed: u64,
 }
 
-/// Turns input rows into one target's changes. A target with no assignments is deleted from.
-struct Rewriter {
-    target: Target,
-    writer: Arc<TableWriter>,
-    rewrites_entries: bool,
-}
-
-struct Rewritten {
-    changes: Changes,
-    /// The greatest value that was put in the AUTO_INCREMENT column.
-    greatest_id: Option<u64>,
-}
-
-impl Rewriter {
-    fn new(
-        target: &Target,
-        ignore: bool,
-        newest_commit: Timestamp,
-        writing: &mut Writing,
-    ) -> Result<Self> {
-        Ok(Self {
-            target: target.clone(),
-            writer: TableWriter::new(&target.table, ignore, writing)?,
-            rewrites_entries: writing.is_past_snapshot(newest_commit),
-        })
-    }
-
-    /// `earlier` rows of the statement came before these.
-    fn rewrite(
-        &self,
-        inputs: impl IntoIterator<Item = Vec<Value>>,
-        earlier: u64,
-    ) -> Result<Rewritten> {
-        let (writer, Target { assignments, columns, .. }) = (&*self.writer, &self.target);
-        let set =
-            Assignments { table: writer.table(), assignments, columns, context: &writer.context };
-        let id_column = writer.table().auto_increment_column();
-        let (mut changes, mut greatest_id) = (Changes::default(), None);
-        for (input, number) in inputs.into_iter().zip(earlier + 1..) {
-            let old = &set.row_of(&input);
-            if assignments.is_empty() {
-                writer.encode(Change::Delete(old), &mut changes);
-            } else if let Some(new) = &set.apply(input, old, number)?
-                && writer.admits(new)?
-            {
-                let rewrites_entries = self.rewrites_entries;
-                writer.encode(Change::Update { old, new, rewrites_entries }, &mut changes);
-                let new_id = id_column.filter(|&column| new[column] != old[column]);
-                greatest_id =
-                    greatest_id.max(new_id.and_then(|column| counter_value(&new[column])));
-            }
-        }
-        Ok(Rewritten { changes, greatest_id })
-    }
-
-    /// Returns how many rows changed.
-    async fn apply(&self, rewritten: Rewritten, writing: &mut Writing<'_>) -> Result<u64> {
-        if let Some(id) = rewritten.greatest_id {
-            writing.ids.observe(self.writer.table(), id).await?;
-        }
-        self.writer.apply(rewritten.changes, writing).await
-    }
-}
-
 async fn run(
     targets: &[Target],
     ignore: bool,
-    input: &Plan,
+    plan: &Plan,
     writing: &mut Writing<'_>,
-) -> Result<Counts> {
-    let path = short::Path::of(input).filter(|_| writing.context.statistics.is_none());
-    if let (Some(path), [target]) = (path, targets) {
-        let locked = writing.lock(path.keys()).await?;
-        let rows = path.finish(locked.into_iter().map(|row| row.value), &writing.context.eval)?;
-        let rewriter = Rewriter::new(target, ignore, writing.newest_commit, writing)?;
-        let matched = rows.len() as u64;
-        let changed = rewriter.apply(rewriter.rewrite(rows, 0)?, writing).await?;
-        return Ok(Counts { matched, changed });
+) -> Result<Option<Counts>> {
+    let writers = targets.iter().map(|target| TableWriter::new(&target.table, ignore, writing));
+    let writers = writers.collect::<Result<Vec<_>>>()?;
+    let path = short::Path::of(plan).filter(|_| writing.context.statistics.is_none());
+    if let (Some(path), [target], [writer]) = (path, targets, &writers[..])
+        && (path.keys().len() == 1 || !cascades(target, writer))
+    {
+        return change_by_key(&path, target, writer, writing).await.map(Some);
     }
 
     let tables: Vec<_> = targets.iter().map(locked_table).collect();
-    let fresh = writing.fresh.clone();
-    let read = read_locked(input, &tables, writing.context, fresh, writing.transaction).await?;
-    let mut counts = Counts::default();
-    for (position, (target, table)) in targets.iter().zip(&tables).enumerate() {
-        let mut batches = read.batches.clone();
-        if has_join(input) {
-            batches = first_appearances(&batches, table).await?;
-        }
-        if tables[..position].iter().any(|earlier| earlier.table.id == table.table.id) {
-            for rows in &mut batches {
-                *rows = reread(rows, &input.types, target, writing).await?;
+    // Changing one target may change the rows of another.
+    let are_entangled = writers.iter().enumerate().any(|(position, writer)| {
+        let is_twin = |other: &Arc<TableWriter>| other.table().id == writer.table().id;
+        writers.len() > 1 && (writer.links.has_actions() || writers[..position].iter().any(is_twin))
+    });
+    let input = LockedInput::new(plan, &tables, writing.context, writing.fresh.clone());
+    let mut input = if are_entangled { input.uncut() } else { input };
+    let mut changer = Changer {
+        types: plan.types.as_slice().into(),
+        has_join: has_join(plan),
+        read_ts: Timestamp::ZERO,
+        counts: Counts::default(),
+    };
+    let can_recheck = targets.iter().all(|target| target.conditions.is_some());
+    while let Some(segment) = input.next(writing.transaction).await? {
+        if !segment.is_whole() && !can_recheck && !writing.only_locks {
+            writing.prepare_to_repeat();
+            if segment.is_stale {
+                return Ok(None);
             }
         }
-        let rewriter = Arc::new(Rewriter::new(target, ignore, read.newest_commit, writing)?);
-        change_all(rewriter, &batches, input.types.as_slice().into(), &mut counts, writing).await?;
+        changer.read_ts = input.read_ts();
+        for (position, (target, writer)) in targets.iter().zip(&writers).enumerate() {
+            if !writing.only_locks {
+                let rewriter =
+                    Rewriter::new(target, writer.clone(), segment.newest_commit, writing);
+                let is_disturbed = are_entangled && position > 0;
+                changer.change(Arc::new(rewriter), &segment, is_disturbed, writing).await?;
+            }
+        }
+        writing.pause().await?;
     }
-    Ok(counts)
+    Ok((!writing.only_locks).then_some(changer.counts))
 }
 
-/// Rewrites chunks on all cores, and applies them in order.
-async fn change_all(
-    rewriter: Arc<Rewriter>,
-    batches: &[RecordBatch],
-    types: Arc<[DataType]>,
-    counts: &mut Counts,
+/// Whether deleting one row of the target may change another, by way of foreign keys.
+fn cascades(target: &Target, writer: &TableWriter) -> bool {
+    target.assignments.is_empty() && writer.links.has_actions()
+}
+
+async fn change_by_key(
+    path: &short::Path<'_>,
+    target: &Target,
+    writer: &Arc<TableWriter>,
     writing: &mut Writing<'_>,
-) -> Result<()> {
-    let slice = |rows: &RecordBatch| {
-        chunks(rows.num_rows())
-            .map(|range| rows.slice(range.start, range.len()))
-            .collect::<Vec<_>>()
-    };
-    let mut chunks = batches.iter().flat_map(slice).collect::<Vec<_>>().into_iter();
-    let mut jobs = Jobs::parallel(&writing.context.env);
-    loop {
-        while jobs.wants_more()
-            && let Some(rows) = chunks.next()
-        {
-            let (rewriter, types, earlier) = (rewriter.clone(), types.clone(), counts.matched);
-            counts.matched += rows.num_rows() as u64;
-            jobs.push(rows.num_rows(), move || {
-                rewriter.rewrite(batch::to_rows(&rows, &types), earlier)
-            });
-        }
-        let Some(rewritten) = jobs.pop().await else { return Ok(()) };
-        counts.changed += rewriter.apply(rewritten?, writing).await?;
-        tokio::task::yield_now().await;
+) -> Result<Counts> {
+    let locked = writing.lock(path.keys()).await?;
+    let rows = path.finish(locked.into_iter().map(|row| row.value), &writing.context.eval)?;
+    let rewriter = Rewriter::new(target, writer.clone(), writing.newest_commit, writing);
+    let (matched, mut rewritten) = (rows.len() as u64, Rewritten::default());
+    for (mut input, number) in rows.into_iter().zip(1..) {
+        rewriter.rewrite(&mut input, number, &mut rewritten)?;
     }
+    Ok(Counts { matched, changed: rewriter.apply(rewritten, writing).await? })
+}
+
+struct Changer {
+    /// Those of the input.
+    types: Arc<[DataType]>,
+    has_join: bool,
+    read_ts: Timestamp,
+    counts: Counts,
+}
+
+impl Changer {
+    /// Rewrites chunks on all cores, and applies them in order. With `is_disturbed`, changing the
+    /// earlier targets may have changed these rows.
+    async fn change(
+        &mut self,
+        rewriter: Arc<Rewriter>,
+        segment: &Segment,
+        is_disturbed: bool,
+        writing: &mut Writing<'_>,
+    ) -> Result<()> {
+        let (target, writer) = (&rewriter.target, &rewriter.writer);
+        let mut batches = segment.batches.clone();
+        if self.has_join {
+            batches = first_appearances(&batches, &locked_table(target)).await?;
+        }
+        let cascades = cascades(target, writer);
+        let was_met_before = !segment.is_first && segment.has_own_rows;
+        let may_differ = segment.is_stale || was_met_before || is_disturbed || cascades;
+        let size = if cascades && writer.goes_row_by_row() { 1 } else { CHUNK_ROWS };
+        let mut pieces = slices(&batches, size);
+
+        let is_in_order =
+            cascades || target.assignments.iter().any(|set| !set.value.is_deterministic());
+        let env = &writing.context.env;
+        let mut jobs = if is_in_order { Jobs::serial(env) } else { Jobs::parallel(env) };
+        loop {
+            while jobs.wants_more()
+                && let Some(mut rows) = pieces.next()
+            {
+                if may_differ {
+                    rows = self.reread(&rows, &rewriter, was_met_before, writing).await?;
+                }
+                let (rewriter, types) = (rewriter.clone(), self.types.clone());
+                let earlier = self.counts.matched;
+                self.counts.matched += rows.num_rows() as u64;
+                jobs.push(rows.num_rows(), move || rewriter.rewrite_batch(&rows, &types, earlier));
+            }
+            let Some(rewritten) = jobs.pop().await else { return Ok(()) };
+            self.counts.changed += rewriter.apply(rewritten?, writing).await?;
+            // Later segments are small, and a spill in the midst of one would send its keys twice.
+            if segment.is_first {
+                writing.pause().await?;
+            }
+        }
+    }
+
+    /// The input with the target's columns as they now are. It drops the rows that are gone or no
+    /// longer match and, with `was_met_before`, those that an earlier segment has updated.
+    async fn reread(
+        &self,
+        rows: &RecordBatch,
+        Rewriter { target, writer, .. }: &Rewriter,
+        was_met_before: bool,
+        writing: &mut Writing<'_>,
+    ) -> Result<RecordBatch> {
+        let keys: Vec<_> = keys_of(rows, &locked_table(target)).into_iter().flatten().collect();
+        let locked = writing.lock(&keys).await?;
+        let mut current = Vec::with_capacity(keys.len());
+        for (mut input, locked) in batch::to_rows(rows, &self.types).zip(locked) {
+            let Some(value) = locked.value else { continue };
+            let row = writer.codec.decode(&value)?;
+            let is_kept = if locked.commit_ts > self.read_ts {
+                matches(&row, target, writer)?
+            } else {
+                !was_met_before
+                    || target.assignments.is_empty()
+                    || row == input[target.columns.clone()]
+            };
+            if is_kept {
+                input.splice(target.columns.clone(), row);
+                current.push(input);
+            }
+        }
+        batch::from_rows(&current, &self.types)
+    }
+}
+
+fn matches(row: &[Value], target: &Target, writer: &TableWriter) -> Result<bool> {
+    for condition in target.conditions.iter().flatten() {
+        if !condition.eval_condition(row, &writer.context)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn slices(batches: &[RecordBatch], size: usize) -> std::vec::IntoIter<RecordBatch> {
+    let mut slices = Vec::new();
+    for rows in batches {
+        slices.extend(
+            chunks(rows.num_rows(), size).map(|range| rows.slice(range.start, range.len())),
+        );
+    }
+    slices.into_iter()
 }
 
 fn locked_table(target: &Target) -> LockedTable {
     let table = target.table.table.clone();
-    let key = table.primary_key.parts.iter().map(|part| target.columns[part.column]).collect();
-    LockedTable { table, key }
+    let key = table.primary_key.parts.iter().map(|part| target.columns.start + part.column);
+    LockedTable { key: key.collect(), table }
 }
 
 fn keys_of(rows: &RecordBatch, table: &LockedTable) -> Vec<Option<Bytes>> {
@@ -203,26 +256,4 @@ async fn first_appearances(
         tokio::task::coop::consume_budget().await;
     }
     Ok(kept)
-}
-
-/// The input with the target's columns as the statement has left them, for a table that it also
-/// changes under another name. Rows that are gone are dropped.
-async fn reread(
-    rows: &RecordBatch,
-    types: &[DataType],
-    target: &Target,
-    writing: &mut Writing<'_>,
-) -> Result<RecordBatch> {
-    let codec = codec::TableCodec::new(target.table.table.clone());
-    let keys: Vec<_> = keys_of(rows, &locked_table(target)).into_iter().flatten().collect();
-    let locked = writing.lock(&keys).await?;
-    let mut current = Vec::with_capacity(keys.len());
-    for (mut input, locked) in batch::to_rows(rows, types).zip(locked) {
-        let Some(value) = locked.value else { continue };
-        for (&position, value) in target.columns.iter().zip(codec.decode(&value)?) {
-            input[position] = value;
-        }
-        current.push(input);
-    }
-    batch::from_rows(&current, types)
 }

@@ -209,8 +209,10 @@ impl Binder<'_> {
                 }
             }
             if !self.block().subqueries.is_empty() {
-                let uses = used.iter().filter_map(|id| layout.iter().position(|own| own == id));
-                let uses = uses.collect();
+                let place = |&id: &ColumnId| {
+                    Some((layout.iter().position(|own| *own == id)?, self.columns.ty(id).clone()))
+                };
+                let uses = used.iter().filter_map(place).collect();
                 let plan = self.assigned_query(&value, &table.columns[column], used);
                 subqueries.push(AssignedQuery { assignment: assignments.len(), uses, plan });
                 value = Expr::null();

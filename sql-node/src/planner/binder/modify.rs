@@ -126,7 +126,7 @@ impl Binder<'_> {
             assignments
                 .iter_mut()
                 .for_each(|assignment| assignment.value = by_position(&assignment.value, &layout));
-            let columns = (start..).take(table.columns.len()).collect();
+            let columns = start..start + table.columns.len();
             start += table.columns.len();
             let view = view.as_ref().filter(|_| !assignments.is_empty());
             let table = self.written_table(&table, view)?;

@@ -35,6 +35,7 @@ pub(super) struct Config {
     pub table_lock_wait: Duration,
     pub max_execution_time: Option<Duration>,
     pub query_memory_bytes: usize,
+    pub transaction_memory_bytes: usize,
     pub wait_timeout: Duration,
     pub net_write_timeout: Duration,
     pub records_notes: bool,
@@ -102,6 +103,7 @@ impl Variables {
                 .filter(|&ms| ms > 0)
                 .map(Duration::from_millis),
             query_memory_bytes: number("copra_query_memory")?.try_into().unwrap_or(usize::MAX),
+            transaction_memory_bytes: number("copra_transaction_memory")? as usize,
             wait_timeout: Duration::from_secs(number("wait_timeout")?),
             net_write_timeout: Duration::from_secs(number("net_write_timeout")?),
             records_notes: flag("sql_notes")?,
