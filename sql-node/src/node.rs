@@ -6,6 +6,7 @@ use std::time::Duration;
 use copra_compute::{Collation, ErrorCode, Result};
 use copra_kv_client::KvClient;
 use copra_proto::env::Env;
+use copra_proto::ids::ClientId;
 use tokio::time::{Instant, sleep};
 
 use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
@@ -27,7 +28,7 @@ struct Shared {
     ids: IdAllocator,
     open_writers: OpenWriters,
     activity: Activity,
-    connections: Connections,
+    connections: Arc<Connections>,
     started: Instant,
 }
 
@@ -39,7 +40,7 @@ impl SqlNode {
             ids: IdAllocator::new(kv.clone()),
             open_writers: OpenWriters::default(),
             activity: Activity::default(),
-            connections: Connections::default(),
+            connections: Connections::new(ClientId(env.random())),
             started: Instant::now(),
             kv,
             env,
@@ -59,6 +60,7 @@ impl SqlNode {
             "automatic analysis",
             |node| async move { session::analyze_changed_tables(&node).await },
         ));
+        node.env().spawn(node.0.connections.answer_others(node.kv().clone()));
         Ok(node)
     }
 

@@ -122,8 +122,10 @@ impl<'a> Rights<'a> {
         self.account.user == user || self.has(Privileges::PROCESS)
     }
 
-    pub fn may_kill(&self, user: &str) -> bool {
-        self.account.user == user || self.has(Privileges::SUPER | Privileges::CONNECTION_ADMIN)
+    /// The only user whose sessions it may end, unless it may end anyone's.
+    pub fn kills_only(&self) -> Option<&'a str> {
+        let kills_any = self.has(Privileges::SUPER | Privileges::CONNECTION_ADMIN);
+        (!kills_any).then_some(self.account.user.as_str())
     }
 
     /// Requires any one of these, globally.

@@ -54,3 +54,7 @@ pub(super) fn is_reserved(word: &[u8]) -> bool {
     static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| RESERVED.split_whitespace().collect());
     WORDS.contains(Upper::new(word).as_str())
 }
+
+pub fn reserved_words() -> impl Iterator<Item = &'static str> {
+    RESERVED.split_whitespace()
+}

@@ -23,6 +23,7 @@ mod write;
 use copra_compute::Result;
 
 pub use self::cursor::Cursor;
+pub use self::keywords::reserved_words;
 use crate::session::{Command, parse_command};
 
 /// The height of the tallest syntax tree. Chains of AND, OR and UNION, and IN lists, add one.

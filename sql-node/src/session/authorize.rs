@@ -9,6 +9,7 @@ use std::cell::Cell;
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
 use super::Session;
+use super::admin::Admin;
 use super::command::{Command, Maintenance, Setting, SettingScope};
 use super::context::StatementContext;
 use super::show::Subject;
@@ -67,6 +68,7 @@ impl Guard<'_> {
                 Setting::System { .. } | Setting::User { .. } | Setting::Names { .. } => Ok(()),
             }),
             Command::Account(command) => command.authorize(self.rights(), self.context.database()),
+            Command::Admin(admin) => self.admin(admin),
             Command::Ddl(ddl) => self.ddl(ddl),
             Command::Show(show) => self.show(&show.subject),
             Command::Explain { statement, .. } => self.explain(statement),
@@ -85,13 +87,34 @@ impl Guard<'_> {
         }
     }
 
+    fn admin(&self, admin: &Admin) -> Result<()> {
+        let flush = || self.global(Privileges::RELOAD | Privileges::FLUSH_TABLES);
+        match admin {
+            Admin::Lock(items) => items.iter().try_for_each(|item| {
+                let database = self.named_database(item.table.database.as_deref())?;
+                self.database(Privileges::LOCK_TABLES, database)?;
+                self.table(Privileges::SELECT, &item.table)
+            }),
+            Admin::FlushAndLock(items) => {
+                flush().and_then(|()| self.admin(&Admin::Lock(items.clone())))
+            }
+            Admin::Flush => flush(),
+            Admin::Unlock => Ok(()),
+            Admin::Checksum { tables, .. } => self.tables(Privileges::SELECT, tables),
+            Admin::Repair(tables) => self.tables(Privileges::SELECT | Privileges::INSERT, tables),
+        }
+    }
+
     fn show(&self, subject: &Subject) -> Result<()> {
         match subject {
             // These list only what the account may see, or are no secret.
             Subject::Databases
-            | Subject::Triggers
+            | Subject::Absent(_)
+            | Subject::Processes { .. }
+            | Subject::Plugins
+            | Subject::OpenTables { .. }
             | Subject::Variables { .. }
-            | Subject::Status
+            | Subject::Status { .. }
             | Subject::Warnings { .. }
             | Subject::WarningCount { .. }
             | Subject::Collations

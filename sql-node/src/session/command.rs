@@ -13,15 +13,10 @@ use super::show::{self, Show};
 const MISSING: &[&str] = &[
     "LOAD XML",
     "CALL",
-    "LOCK TABLES",
-    "LOCK TABLE",
     "LOCK INSTANCE",
     "XA",
     "HANDLER",
-    "FLUSH",
     "OPTIMIZE",
-    "REPAIR",
-    "CHECKSUM TABLE",
     "SIGNAL",
     "GET DIAGNOSTICS",
     "RESET",
@@ -32,6 +27,7 @@ const MISSING: &[&str] = &[
 #[derive(Clone, Debug)]
 pub enum Command {
     Account(crate::accounts::AccountCommand),
+    Admin(super::admin::Admin),
     Ddl(Ddl),
     Show(Show),
     Set(Vec<Setting>),
@@ -109,6 +105,9 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
     }
     if let Some(command) = crate::accounts::parse(cursor)? {
         return Ok(Command::Account(command));
+    }
+    if let Some(admin) = super::admin::parse(cursor)? {
+        return Ok(Command::Admin(admin));
     }
     if let Some(ddl) = syntax::parse(cursor)? {
         return Ok(Command::Ddl(ddl));

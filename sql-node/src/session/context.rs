@@ -8,10 +8,12 @@ use copra_compute::{
 use copra_proto::ids::Timestamp;
 use parking_lot::Mutex;
 
+use super::information_schema::{self, Gathered, SystemTable};
+use super::rowset::columns_of;
 use super::state::State;
 use super::transaction::OpenTransaction;
 use super::variables::{self, Access, Definition, Variables};
-use super::{SERVER_VERSION, Session, information_schema};
+use super::{Process, SERVER_VERSION, Session, Tls};
 use crate::SqlNode;
 use crate::accounts::{Identity, Rights};
 use crate::catalog::{
@@ -26,6 +28,9 @@ pub(super) struct StatementContext<'a> {
     pub node: &'a SqlNode,
     pub identity: &'a Identity,
     pub state: &'a State,
+    pub process: &'a Process,
+    pub tls: Option<&'a Tls>,
+    pub system_rows: &'a Gathered,
     pub catalog: &'a Catalog,
     pub eval: &'a EvalContext,
     /// The oldest snapshot that the statement may read.
@@ -56,6 +61,7 @@ pub(super) struct Lookups {
     /// It named a view, or a table of `information_schema`.
     pub beyond_tables: bool,
     pub tables: Vec<Arc<Table>>,
+    pub system_tables: Vec<&'static SystemTable>,
     /// It calls SLEEP, or a function of named locks.
     pub waits: bool,
 }
@@ -66,6 +72,9 @@ impl Session {
             node: &self.node,
             identity: &self.identity,
             state: &self.state,
+            process: &self.process,
+            tls: self.tls.as_ref(),
+            system_rows: &self.system_rows,
             catalog,
             eval: &self.eval,
             read_ts: Timestamp::MAX,
@@ -119,8 +128,12 @@ impl Context for StatementContext<'_> {
             }
         }
         if database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
-            let table = information_schema::table(name, self)?;
-            return Ok(Relation::Virtual { columns: table.columns, rows: table.rows });
+            let table = information_schema::find(name)?;
+            if let Some(lookups) = self.lookups {
+                lookups.lock().system_tables.push(table);
+            }
+            let rows = self.system_rows.get(table.name).cloned().unwrap_or_default();
+            return Ok(Relation::Virtual { columns: columns_of(table.columns), rows });
         }
         match self.catalog.require_relation(database, name)? {
             catalog::Relation::View(view) => Ok(Relation::View(view)),

@@ -3,7 +3,7 @@
 use copra_compute::{Expr, Result};
 use futures::future::BoxFuture;
 
-use super::command::Command;
+use super::command::{Command, TransactionCommand};
 use super::context::{StatementContext, Stored};
 use super::rowset::Rowset;
 use super::{Chunk, Outcome, Session, Source, Summary, regions};
@@ -30,7 +30,13 @@ impl Session {
         self.authorize(command, parameters).await?;
         match command {
             Command::Account(command) => self.manage_accounts(command).await,
-            Command::Transaction(command) => self.control_transaction(command).await.map(nothing),
+            Command::Admin(admin) => self.administer(admin).await,
+            Command::Transaction(command) => {
+                if matches!(command, TransactionCommand::Begin { .. }) {
+                    self.unlock_named_tables().await?;
+                }
+                self.control_transaction(command).await.map(nothing)
+            }
             Command::Set(settings) => self.set(settings, parameters).await.map(nothing),
             Command::Load(load) => self.load_data(load).await,
             Command::Use(database) => self.use_database(database).await.map(nothing),
@@ -38,9 +44,12 @@ impl Session {
             Command::Kill { connection, what } => {
                 let id = self.evaluate(std::slice::from_ref(connection), parameters).await?;
                 let id = id.first().and_then(|id| id.as_literal()?.as_u64());
-                self.node.connections().kill(id.unwrap_or(0), *what).map(nothing)
+                self.kill_connection(id.unwrap_or(0), *what).await.map(nothing)
             }
-            Command::Ddl(ddl) => self.change_schema(ddl).await,
+            Command::Ddl(ddl) => {
+                self.respect_table_locks(ddl).await?;
+                self.change_schema(ddl).await
+            }
             Command::Show(show) => {
                 // SHOW WARNINGS must work when the error was that the cluster is down.
                 let catalog = if show.is_diagnostic() {

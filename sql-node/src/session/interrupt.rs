@@ -3,12 +3,11 @@
 use std::future::pending;
 
 use copra_compute::{ErrorCode, Result, SqlError};
-use foldhash::HashMap;
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Killed {
     #[default]
     Nothing,
@@ -19,35 +18,6 @@ pub enum Killed {
 /// Reaches a session from outside. Its query or wait stops; a commit or a schema change finishes.
 #[derive(Clone, Default)]
 pub struct KillHandle(watch::Sender<Killed>);
-
-/// The sessions of one node, by connection id.
-#[derive(Default)]
-pub(crate) struct Connections(Mutex<HashMap<u32, KillHandle>>);
-
-impl Connections {
-    pub(super) fn add(&self, id: u32, handle: KillHandle) {
-        self.0.lock().insert(id, handle);
-    }
-
-    /// A connection that changes its user has two sessions for a moment, so the id is not enough.
-    pub(super) fn remove(&self, id: u32, handle: &KillHandle) {
-        let mut sessions = self.0.lock();
-        if sessions.get(&id).is_some_and(|known| known.0.same_channel(&handle.0)) {
-            sessions.remove(&id);
-        }
-    }
-
-    pub(super) fn kill(&self, id: u64, what: Killed) -> Result<()> {
-        let handle = u32::try_from(id).ok().and_then(|id| self.0.lock().get(&id).cloned());
-        let unknown = || {
-            SqlError::new(
-                ErrorCode::NoSuchThread,
-                format!("Unknown thread id: {id} (on this SQL node)"),
-            )
-        };
-        handle.map(|handle| handle.raise(what)).ok_or_else(unknown)
-    }
-}
 
 impl KillHandle {
     pub fn kill(&self) {
@@ -64,7 +34,11 @@ impl KillHandle {
         self.reaches(Killed::Session).await;
     }
 
-    fn raise(&self, what: Killed) {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.0.same_channel(&other.0)
+    }
+
+    pub(super) fn raise(&self, what: Killed) {
         self.0.send_modify(|state| *state = what.max(*state));
     }
 

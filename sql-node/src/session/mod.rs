@@ -4,6 +4,7 @@
 //! [`Session::fetch`] until they end. Dropping a session rolls its transaction back.
 
 mod accounts;
+mod admin;
 mod analyze;
 mod authorize;
 mod command;
@@ -16,12 +17,15 @@ mod load;
 mod maintenance;
 mod outcome;
 mod prepared;
+mod process;
+mod processes;
 mod query;
 mod regions;
 mod rowset;
 mod set;
 mod show;
 mod state;
+mod table_locks;
 mod transaction;
 mod variables;
 mod write;
@@ -37,10 +41,11 @@ use tokio::time::Instant;
 
 pub(crate) use self::analyze::{Activity, analyze_changed_tables};
 pub(crate) use self::command::{Command, parse_command};
-pub(crate) use self::interrupt::Connections;
 pub use self::interrupt::KillHandle;
 pub use self::outcome::{Outcome, Prepared, ResultColumn, Status, Summary};
 use self::prepared::PreparedStatements;
+pub use self::process::Process;
+pub(crate) use self::processes::Connections;
 use self::state::State;
 use self::transaction::{Characteristics, OpenTransaction};
 use self::variables::Variables;
@@ -67,6 +72,13 @@ pub struct Login {
     pub found_rows: bool,
     pub multi_statements: bool,
     pub collation_id: Option<u16>,
+}
+
+/// What a client's TLS handshake chose, in OpenSSL's words.
+#[derive(Clone, Default)]
+pub struct Tls {
+    pub version: String,
+    pub cipher: String,
 }
 
 /// The text of one or more statements, and how much of it has run.
@@ -98,6 +110,11 @@ pub struct Session {
     next_transaction: Characteristics,
     prepared: PreparedStatements,
     kill: KillHandle,
+    pub process: Process,
+    pub tls: Option<Tls>,
+    table_lock: Option<table_locks::HeldLock>,
+    /// The rows of `information_schema` for the statement that is being planned.
+    system_rows: information_schema::Gathered,
     /// The running statement's settings and warnings.
     eval: EvalContext,
     result: Option<PendingResult>,
@@ -130,7 +147,7 @@ impl Session {
         if let Some(database) = &login.database {
             session.use_database(database).await?;
         }
-        session.node.connections().add(login.connection_id, session.kill_handle());
+        session.node.connections().add(&session);
         Ok(session)
     }
 
@@ -151,6 +168,10 @@ impl Session {
             next_transaction: Characteristics::default(),
             prepared: PreparedStatements::default(),
             kill: KillHandle::default(),
+            process: Process::default(),
+            tls: None,
+            table_lock: None,
+            system_rows: Default::default(),
             eval: EvalContext::default(),
             result: None,
             file_offer: None,
@@ -169,7 +190,11 @@ impl Session {
             Ok(Some(parsed)) if parsed.next.is_some() && !self.multi_statements => {
                 Err(syntax_error("this connection takes one statement at a time"))
             }
-            Ok(Some(parsed)) => self.run(&parsed.statement, &[]).await,
+            Ok(Some(parsed)) => {
+                let own_text = text.slice(..parsed.next.unwrap_or(text.len()));
+                self.process.begin(&parsed.statement, own_text);
+                self.run(&parsed.statement, &[]).await
+            }
             Ok(None) => Ok(Outcome::Done(Summary::default())),
             Err(error) => Err(error.clone()),
         };
@@ -207,6 +232,7 @@ impl Session {
             self.identity.rights(&catalog).require_use(name)?;
             catalog.require_database(name)?.name.clone()
         };
+        self.process.set_database(Some(&name));
         self.state.database = Some(name);
         Ok(())
     }
@@ -216,6 +242,7 @@ impl Session {
         self.transaction = None;
         self.result = None;
         self.next_transaction = Characteristics::default();
+        self.table_lock = None;
         self.prepared.clear();
         let variables = Variables::initial(&self.node.catalog().cached(), &self.login_variables);
         match State::new(self.state.connection_id, self.state.database.clone(), variables) {
@@ -314,6 +341,7 @@ impl Session {
             }
         }
         self.result = None;
+        self.process.end();
         self.state.warnings = warnings;
         self.state.row_count = row_count;
     }
@@ -332,7 +360,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.node.connections().remove(self.state.connection_id, &self.kill);
+        self.node.connections().remove(self);
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, Value};
 use foldhash::HashMap;
 
@@ -24,6 +25,7 @@ pub(super) struct PreparedStatements {
 
 struct Template {
     statement: Statement,
+    text: Bytes,
     parameters: usize,
     /// Unqualified names go on meaning what they meant when the statement was prepared.
     database: Option<String>,
@@ -154,6 +156,7 @@ impl Session {
         Ok((
             Arc::new(Template {
                 statement: parsed.statement,
+                text: Bytes::copy_from_slice(text),
                 parameters: parsed.parameters,
                 database,
             }),
@@ -165,6 +168,7 @@ impl Session {
         if parameters.len() != template.parameters {
             return Err(SqlError::new(ErrorCode::WrongArguments, "Incorrect arguments to EXECUTE"));
         }
+        self.process.begin(&template.statement, template.text.clone());
         let is_use = matches!(&template.statement, Statement::Command(command) if matches!(**command, Command::Use(_)));
         let moved = template.database != self.state.database && !is_use;
         let current =

@@ -228,13 +228,7 @@ impl Session {
         deadline: Option<Instant>,
         statistics: Option<&Statistics>,
     ) -> Result<(Planned, Ran), Stop> {
-        let mut past = PastTables::default();
-        let Ready { planned, fresh, lookups } = loop {
-            match self.plan_current(subject, parameters, &past).await {
-                Err(_) if past.load_missing(self.node.kv()).await? => {}
-                ready => break ready?,
-            }
-        };
+        let Ready { planned, fresh, lookups } = self.plan_ready(subject, parameters).await?;
         let plan = &planned.plan;
         let access = executor::access(plan);
         if !lookups.tables.is_empty() {
@@ -275,6 +269,40 @@ impl Session {
             }
         };
         Ok((planned, ran))
+    }
+
+    /// Plans again once past definitions or the rows of `information_schema` are in, and after a
+    /// wait for LOCK TABLES.
+    async fn plan_ready(
+        &mut self,
+        subject: Subject<'_>,
+        parameters: &[Expr],
+    ) -> Result<Ready, Stop> {
+        let mut past = PastTables::default();
+        loop {
+            let ready = self.plan_current(subject, parameters, &past).await;
+            let has_rows = !std::mem::take(&mut self.system_rows).is_empty();
+            if ready.is_err() && past.load_missing(self.node.kv()).await? {
+                continue;
+            }
+            let ready = ready?;
+            let Lookups { tables, system_tables, .. } = &ready.lookups;
+            if !system_tables.is_empty() && !has_rows {
+                let statement = match subject {
+                    Subject::Statement(statement) => Some(statement),
+                    Subject::Exprs(_) => None,
+                };
+                self.eval.take_warnings();
+                let rows = Box::pin(self.gather(system_tables, statement, parameters)).await?;
+                self.system_rows = rows;
+                continue;
+            }
+            let written = || super::write::written_tables(&ready.planned.plan);
+            let Some(lock) = self.check_table_locks(tables, written)? else { return Ok(ready) };
+            drop(ready);
+            self.eval.take_warnings();
+            Box::pin(self.wait_for_lock(&lock)).await?;
+        }
     }
 
     async fn plan_current(

@@ -20,22 +20,23 @@ macro_rules! row {
 }
 pub(super) use row;
 
+/// `headers` is a comma-separated list of text columns. `#` before a name makes it an unsigned
+/// integer, `@` a DATETIME, and `=` text that compares exactly, as names of databases and tables do.
+pub(super) fn columns_of(headers: &str) -> Vec<(String, DataType)> {
+    let text = DataType::varchar(TEXT_CHARS);
+    let column = |header: &str| match header.split_at_checked(1) {
+        Some(("#", name)) => (name.to_owned(), DataType::unsigned_bigint()),
+        Some(("@", name)) => (name.to_owned(), DataType::datetime(0)),
+        Some(("=", name)) => (name.to_owned(), text.clone().with_collation(Collation::Utf8mb4Bin)),
+        _ => (header.to_owned(), text.clone()),
+    };
+    headers.split(',').map(str::trim).map(column).collect()
+}
+
 impl Rowset {
-    /// `headers` is a comma-separated list of text columns. `#` before a name makes it an unsigned
-    /// integer, and `=` makes it text that compares exactly, as names of databases and tables do.
+    /// `headers` is as [`columns_of`] takes it.
     pub fn new(headers: &str, rows: impl IntoIterator<Item = Vec<Value>>) -> Self {
-        let text = DataType::varchar(TEXT_CHARS);
-        let column = |header: &str| match (header.strip_prefix('#'), header.strip_prefix('=')) {
-            (Some(name), _) => (name.to_owned(), DataType::unsigned_bigint()),
-            (_, Some(name)) => {
-                (name.to_owned(), text.clone().with_collation(Collation::Utf8mb4Bin))
-            }
-            _ => (header.to_owned(), text.clone()),
-        };
-        let set = Self {
-            columns: headers.split(',').map(str::trim).map(column).collect(),
-            rows: Vec::from_iter(rows),
-        };
+        let set = Self { columns: columns_of(headers), rows: Vec::from_iter(rows) };
         debug_assert!(
             set.rows.iter().all(|row| row.len() == set.columns.len()),
             "a row does not fit {headers}"

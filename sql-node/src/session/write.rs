@@ -166,7 +166,7 @@ fn can_repeat(plan: &Plan) -> bool {
     !matches!(&plan.operator, Operator::Insert(insert) if matches!(insert.rows, InsertRows::Stream(_)))
 }
 
-fn written_tables(plan: &Plan) -> Vec<Arc<Table>> {
+pub(super) fn written_tables(plan: &Plan) -> Vec<Arc<Table>> {
     let targets = match &plan.operator {
         Operator::Insert(insert) => return vec![insert.target.table.clone()],
         Operator::Update(update) => &update.targets[..],

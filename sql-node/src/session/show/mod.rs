@@ -1,21 +1,29 @@
 //! Answers SHOW and DESCRIBE.
 
 pub(super) mod definition;
+mod status;
 mod syntax;
 
-use copra_compute::{Collation, ErrorCode, Level, Result, SqlError, Value};
+use std::collections::BTreeMap;
+
+use copra_compute::{Collation, ErrorCode, Level, Result, SqlError};
 
 use self::syntax::Filter;
 pub use self::syntax::{Show, Subject, parse, parse_describe};
 use super::context::StatementContext;
-use super::information_schema as schema;
-use super::regions;
+use super::information_schema::{
+    self as schema, Source, SystemTable, columns, keys, server, tables,
+};
 use super::rowset::{Rowset, row};
 use super::variables::VARIABLES;
+use super::{processes, regions};
 use crate::catalog::{INFORMATION_SCHEMA, Relation, View};
 use crate::ddl::{current_database, qualify};
 use crate::parser::ast::TableName;
 use crate::planner::{self, Context};
+
+/// How much of a statement PROCESSLIST shows without FULL.
+const BRIEF_CHARS: usize = 100;
 
 impl Show {
     /// These report on the statement before, so they leave its warnings in place.
@@ -24,7 +32,7 @@ impl Show {
     }
 
     pub(super) async fn run(&self, context: &StatementContext<'_>) -> Result<Rowset> {
-        let mut result = rows(&self.subject, context).await?;
+        let mut result = rows(self, context).await?;
         match &self.filter {
             None => {}
             Some(Filter::Like(pattern)) => {
@@ -32,8 +40,10 @@ impl Show {
                 if matches!(self.subject, Subject::Databases | Subject::Tables { .. }) {
                     *header += &format!(" ({})", String::from_utf8_lossy(pattern));
                 }
+                // This list starts with a database, and the pattern is for what is in it.
+                let at = usize::from(matches!(self.subject, Subject::OpenTables { .. }));
                 result.rows.retain(|row| {
-                    row[0].as_bytes().is_some_and(|name| data_type.collation.like(name, pattern))
+                    row[at].as_bytes().is_some_and(|name| data_type.collation.like(name, pattern))
                 });
             }
             Some(Filter::Where(condition)) => {
@@ -51,27 +61,58 @@ impl Show {
     }
 }
 
-async fn rows(subject: &Subject, context: &StatementContext<'_>) -> Result<Rowset> {
-    let catalog = context.catalog;
-    let relation = |name: &TableName| {
-        let (database, name) = qualify(name, context.database())?;
-        catalog.require_relation(&database, &name)
-    };
+async fn read(
+    table: &SystemTable,
+    relations: Vec<&Relation>,
+    context: &StatementContext<'_>,
+) -> Result<Rowset> {
+    table.read(&Source { context, relations }).await
+}
+
+async fn rows(show: &Show, context: &StatementContext<'_>) -> Result<Rowset> {
+    let (subject, catalog) = (&show.subject, context.catalog);
+    let relation = |name: &TableName| relation(name, context);
     Ok(match subject {
-        Subject::Databases => schema::schemata(context).select("=Database", &[1]),
-        Subject::Tables { database, full } => tables(current_database(database.as_deref().or(context.database()))?, *full, context)?,
+        Subject::Databases => read(&tables::SCHEMATA, Vec::new(), context).await?.select("=Database", &[1]),
+        Subject::Tables { database, full } => {
+            let (database, relations) = relations_in(database.as_deref(), show, context)?;
+            let rows = relations.iter().map(|found| row![found.full_name().1, tables::kind(found)]);
+            let all = Rowset::new("=Name,Table_type", rows);
+            let mut result = if *full { all } else { all.select("=Name", &[0]) };
+            result.columns[0].0 = format!("Tables_in_{database}");
+            result
+        }
         Subject::TableStatus { database } => {
-            let database = current_database(database.as_deref().or(context.database()))?;
-            let relations = catalog.relations_in(&catalog.require_database(database)?.name);
-            schema::tables(context, &relations).select(
+            let (_, relations) = relations_in(database.as_deref(), show, context)?;
+            read(&tables::TABLES, relations, context).await?.select(
                 "=Name,Engine,#Version,Row_format,#Rows,#Avg_row_length,#Data_length,#Max_data_length,#Index_length,\
-                 #Data_free,#Auto_increment,Create_time,Update_time,Check_time,Collation,#Checksum,Create_options,Comment",
+                 #Data_free,#Auto_increment,@Create_time,@Update_time,@Check_time,Collation,#Checksum,Create_options,Comment",
                 &[2].into_iter().chain(4..=20).collect::<Vec<_>>(),
             )
         }
-        Subject::Triggers => Rowset::new("Trigger,Event,Table,Statement,Timing,Created,sql_mode,Definer", []),
-        Subject::Columns { table, full } => columns(table, *full, context)?,
-        Subject::Indexes(name) => schema::statistics(context, &[&relation(name)?]).select(
+        Subject::OpenTables { database } => locked_tables(database.as_deref(), context),
+        Subject::Absent(headers) => Rowset::new(headers, []),
+        Subject::Processes { full } => {
+            let mut rows = read(&processes::PROCESSLIST, Vec::new(), context).await?.rows;
+            for info in rows.iter_mut().filter_map(|row| row.last_mut()).filter(|_| !full) {
+                *info = info.as_str().map(|text| text.chars().take(BRIEF_CHARS).collect::<String>()).into();
+            }
+            Rowset::new("#Id,User,Host,db,Command,#Time,State,Info", rows)
+        }
+        Subject::Plugins => read(&server::PLUGINS, Vec::new(), context)
+            .await?
+            .select("Name,Status,Type,Library,License", &[0, 2, 3, 5, 9]),
+        Subject::Columns { table, full } => {
+            let all = Rowset::new(columns::COLUMNS.columns, columns::of_relation(&relation(table)?, context)?);
+            match full {
+                true => all.select(
+                    "Field,Type,Collation,Null,Key,Default,Extra,Privileges,Comment",
+                    &[3, 15, 14, 6, 16, 5, 17, 18, 19],
+                ),
+                false => all.select("Field,Type,Null,Key,Default,Extra", &[3, 15, 6, 16, 5, 17]),
+            }
+        }
+        Subject::Indexes(name) => read(&keys::STATISTICS, vec![&relation(name)?], context).await?.select(
             "=Table,#Non_unique,Key_name,#Seq_in_index,Column_name,Collation,#Cardinality,#Sub_part,Packed,Null,\
              Index_type,Comment,Index_comment,Visible,Expression",
             &[2, 3].into_iter().chain(5..=17).collect::<Vec<_>>(),
@@ -103,7 +144,7 @@ async fn rows(subject: &Subject, context: &StatementContext<'_>) -> Result<Rowse
             "Variable_name,Value",
             VARIABLES.iter().map(|variable| row![variable.name, variable.show(&context.system_variable(variable, *global))]),
         ),
-        Subject::Status => Rowset::new("Variable_name,Value", [row!["Uptime", context.node.uptime().as_secs().to_string()]]),
+        Subject::Status { global } => status::rows(*global, context),
         Subject::Warnings { errors_only, offset, limit } => {
             let listed = context.state.warnings.list.iter().filter(|warning| !errors_only || warning.level == Level::Error);
             let page = listed.skip(*offset as usize).take(*limit as usize);
@@ -116,54 +157,57 @@ async fn rows(subject: &Subject, context: &StatementContext<'_>) -> Result<Rowse
         Subject::WarningCount { errors_only: false } => {
             Rowset::new("#@@session.warning_count", [row![context.state.warnings.count]])
         }
-        Subject::Collations => {
-            Rowset::new("Collation,Charset,#Id,Default,Compiled,#Sortlen,Pad_attribute", schema::collations().rows)
-        }
-        Subject::Charsets => schema::character_sets().select("Charset,Description,Default collation,#Maxlen", &[0, 2, 1, 3]),
-        Subject::Engines => Rowset::new("Engine,Support,Comment,Transactions,XA,Savepoints", schema::engines().rows),
+        Subject::Collations => Rowset::new(
+            "Collation,Charset,#Id,Default,Compiled,#Sortlen,Pad_attribute",
+            read(&server::COLLATIONS, Vec::new(), context).await?.rows,
+        ),
+        Subject::Charsets => read(&server::CHARACTER_SETS, Vec::new(), context)
+            .await?
+            .select("Charset,Description,Default collation,#Maxlen", &[0, 2, 1, 3]),
+        Subject::Engines => Rowset::new(
+            "Engine,Support,Comment,Transactions,XA,Savepoints",
+            read(&server::ENGINES, Vec::new(), context).await?.rows,
+        ),
     })
 }
 
-fn tables(database: &str, full: bool, context: &StatementContext) -> Result<Rowset> {
-    let rows: Vec<Vec<Value>> = if database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
-        schema::table_names().map(|name| row![name, "SYSTEM VIEW"]).collect()
-    } else {
-        context.catalog.require_database(database)?;
-        let kind =
-            |relation: &Relation| if relation.as_table().is_some() { "BASE TABLE" } else { "VIEW" };
-        context
-            .catalog
-            .relations_in(database)
-            .iter()
-            .map(|&found| row![found.full_name().1, kind(found)])
-            .collect()
-    };
-    let all = Rowset::new("=Name,Table_type", rows);
-    let mut result = if full { all } else { all.select("=Name", &[0]) };
-    result.columns[0].0 = format!("Tables_in_{database}");
-    Ok(result)
-}
-
-fn columns(name: &TableName, full: bool, context: &StatementContext) -> Result<Rowset> {
+fn relation(name: &TableName, context: &StatementContext) -> Result<Relation> {
     let (database, name) = qualify(name, context.database())?;
-    let rows = match context.relation(&database, &name)? {
-        planner::Relation::Table(table) => schema::column_rows(&table, context),
-        planner::Relation::View(view) => {
-            schema::column_rows(&schema::view_as_table(&view, context)?, context)
-        }
-        planner::Relation::Virtual { columns, .. } => {
-            schema::column_rows(&schema::table_of(&database, &name, columns), context)
-        }
+    if database.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
+        return Ok(schema::find(&name)?.relation());
+    }
+    context.catalog.require_relation(&database, &name)
+}
+
+/// The name of the database, and its relations that the statement's pattern leaves.
+fn relations_in<'a>(
+    named: Option<&str>,
+    show: &Show,
+    context: &StatementContext<'a>,
+) -> Result<(String, Vec<&'a Relation>)> {
+    let database = match current_database(named.or(context.database()))? {
+        system if system.eq_ignore_ascii_case(INFORMATION_SCHEMA) => INFORMATION_SCHEMA,
+        stored => context.catalog.require_database(stored)?.name.as_str(),
     };
-    let all = Rowset::new(schema::COLUMNS, rows);
-    Ok(if full {
-        all.select(
-            "Field,Type,Collation,Null,Key,Default,Extra,Privileges,Comment",
-            &[3, 15, 14, 6, 16, 5, 17, 18, 19],
-        )
-    } else {
-        all.select("Field,Type,Null,Key,Default,Extra", &[3, 15, 6, 16, 5, 17])
-    })
+    let matches = |name: &str| match &show.filter {
+        Some(Filter::Like(pattern)) => Collation::Utf8mb4Bin.like(name.as_bytes(), pattern),
+        _ => true,
+    };
+    let relations = schema::visible(context, |other, name| other == database && matches(name));
+    Ok((database.to_owned(), relations))
+}
+
+/// No table is kept open, so these are the ones under LOCK TABLES.
+fn locked_tables(only: Option<&str>, context: &StatementContext) -> Rowset {
+    let mut holders = BTreeMap::<&(String, String), u64>::new();
+    for name in context.catalog.table_locks().flat_map(|lock| lock.read.iter().chain(&lock.write)) {
+        *holders.entry(name).or_default() += 1;
+    }
+    holders.retain(|(database, name), _| {
+        only.is_none_or(|only| only == database) && context.rights().sees_table(database, name)
+    });
+    let describe = |(name, count): (&(String, String), u64)| row![&*name.0, &*name.1, count, 0u64];
+    Rowset::new("=Database,=Table,#In_use,#Name_locked", holders.into_iter().map(describe))
 }
 
 fn create_view(view: &View) -> Rowset {

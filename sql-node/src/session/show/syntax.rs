@@ -5,6 +5,33 @@ use copra_compute::{Result, SqlError};
 use crate::parser::Cursor;
 use crate::parser::ast::{Expr, TableName};
 
+const ROUTINE_HEADERS: &str = "Db,Name,Type,Language,Definer,Modified,Created,Security_type,Comment,\
+    character_set_client,collation_connection,Database Collation";
+
+/// Lists that tools ask for, and that are always empty.
+const ABSENT: [(&str, &str); 8] = [
+    (
+        "TRIGGERS",
+        "Trigger,Event,Table,Statement,Timing,Created,sql_mode,Definer,character_set_client,\
+         collation_connection,Database Collation",
+    ),
+    (
+        "EVENTS",
+        "Db,Name,Definer,Time zone,Type,Execute at,Interval value,Interval field,Starts,Ends,\
+         Status,#Originator,character_set_client,collation_connection,Database Collation",
+    ),
+    ("PROCEDURE STATUS", ROUTINE_HEADERS),
+    ("FUNCTION STATUS", ROUTINE_HEADERS),
+    ("PROFILES", "#Query_ID,Duration,Query"),
+    ("BINARY LOG STATUS", "File,#Position,Binlog_Do_DB,Binlog_Ignore_DB,Executed_Gtid_Set"),
+    ("REPLICAS", "#Server_Id,Host,#Port,#Source_Id,Replica_UUID"),
+    (
+        "REPLICA STATUS",
+        "Replica_IO_State,Source_Host,Source_User,#Source_Port,Replica_IO_Running,\
+         Replica_SQL_Running,#Seconds_Behind_Source",
+    ),
+];
+
 #[derive(Clone, Debug)]
 pub struct Show {
     pub subject: Subject,
@@ -14,19 +41,48 @@ pub struct Show {
 #[derive(Clone, Debug)]
 pub enum Subject {
     Databases,
-    Tables { database: Option<String>, full: bool },
-    TableStatus { database: Option<String> },
-    Triggers,
-    Columns { table: TableName, full: bool },
+    Tables {
+        database: Option<String>,
+        full: bool,
+    },
+    TableStatus {
+        database: Option<String>,
+    },
+    /// The empty list, under these headers, of things that Copra lacks.
+    Absent(&'static str),
+    Processes {
+        full: bool,
+    },
+    Plugins,
+    OpenTables {
+        database: Option<String>,
+    },
+    Columns {
+        table: TableName,
+        full: bool,
+    },
     Indexes(TableName),
     Regions(TableName),
     CreateTable(TableName),
     CreateView(TableName),
-    CreateDatabase { name: String, if_not_exists: bool },
-    Variables { global: bool },
-    Status,
-    Warnings { errors_only: bool, offset: u64, limit: u64 },
-    WarningCount { errors_only: bool },
+    CreateDatabase {
+        name: String,
+        if_not_exists: bool,
+    },
+    Variables {
+        global: bool,
+    },
+    Status {
+        global: bool,
+    },
+    Warnings {
+        errors_only: bool,
+        offset: u64,
+        limit: u64,
+    },
+    WarningCount {
+        errors_only: bool,
+    },
     Collations,
     Charsets,
     Engines,
@@ -51,7 +107,7 @@ pub fn parse(cursor: &mut Cursor) -> Result<Show> {
     let subject = if !full && eat_any(&["VARIABLES"]) {
         Subject::Variables { global }
     } else if !full && eat_any(&["STATUS"]) {
-        Subject::Status
+        Subject::Status { global }
     } else if scoped {
         return Err(cursor.error());
     } else if eat_any(&["TABLES"]) {
@@ -68,13 +124,19 @@ pub fn parse(cursor: &mut Cursor) -> Result<Show> {
         let table = cursor.table_name()?;
         cursor.expect("REGIONS")?;
         Subject::Regions(table)
-    } else if eat_any(&["TRIGGERS"]) {
-        database(cursor)?;
-        Subject::Triggers
+    } else if eat_any(&["PROCESSLIST"]) {
+        return Ok(Show { subject: Subject::Processes { full }, filter: None });
+    } else if eat_any(&["OPEN TABLES"]) {
+        Subject::OpenTables { database: database(cursor)? }
+    } else if eat_any(&["PLUGINS"]) {
+        Subject::Plugins
     } else if eat_any(&["COLLATION"]) {
         Subject::Collations
     } else if eat_any(&["CHARACTER SET", "CHARSET"]) {
         Subject::Charsets
+    } else if let Some(&(_, headers)) = ABSENT.iter().find(|(words, _)| cursor.eat(words)) {
+        database(cursor)?;
+        Subject::Absent(headers)
     } else {
         return Err(unknown_subject(cursor));
     };
@@ -135,25 +197,8 @@ fn table(cursor: &mut Cursor) -> Result<TableName> {
 }
 
 fn unknown_subject(cursor: &Cursor) -> SqlError {
-    let missing = [
-        "BINARY",
-        "BINLOG",
-        "CREATE",
-        "ENGINE",
-        "EVENTS",
-        "EXTENDED",
-        "FUNCTION",
-        "GRANTS",
-        "OPEN",
-        "PLUGINS",
-        "PRIVILEGES",
-        "PROCEDURE",
-        "PROCESSLIST",
-        "PROFILE",
-        "PROFILES",
-        "REPLICA",
-        "REPLICAS",
-    ];
+    let missing =
+        ["BINARY", "BINLOG", "CREATE", "ENGINE", "EXTENDED", "FUNCTION", "PROCEDURE", "PROFILE"];
     match missing.iter().find(|word| cursor.peek_is(word)) {
         Some(word) => SqlError::unsupported(format!("SHOW {word}")),
         None => cursor.error(),
