@@ -1,4 +1,5 @@
-//! The coordinator: timestamps, ids, the node registry, the region map and transaction liveness.
+//! The coordinator: timestamps, ids, the node registry, the region map, placement and transaction
+//! liveness.
 //!
 //! Its members form one Raft group. What must outlive a leader is in the replicated `state`. What a
 //! new leader can learn again from heartbeats within seconds is in the leader's memory: region
@@ -10,6 +11,7 @@
 mod clients;
 mod formation;
 mod machine;
+mod placement;
 mod region_map;
 mod relay;
 mod reports;

@@ -20,6 +20,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use crate::clients::Clients;
+use crate::placement::Placement;
 use crate::relay::Relay;
 use crate::reports::Reports;
 use crate::state::{self, Command, Entry, State};
@@ -30,7 +31,7 @@ use crate::waits::WaitGraph;
 const ENTRIES_PER_FLUSH: u64 = 128;
 
 /// What the machine shares with the service. Take `state` before any other lock, and `reports`
-/// before `clients`.
+/// before `clients` or `placement`.
 pub(crate) struct Core {
     pub env: Env,
     pub meta: Arc<dyn MetaStore>,
@@ -43,6 +44,7 @@ pub(crate) struct Core {
     pub reports: Mutex<Reports>,
     pub clients: Mutex<Clients>,
     pub waits: Mutex<WaitGraph>,
+    pub placement: Mutex<Placement>,
     pub relay: Relay,
 }
 
@@ -58,6 +60,7 @@ impl Core {
             reports: Mutex::default(),
             clients: Mutex::new(Clients::new(Instant::now(), read_lease)),
             waits: Mutex::default(),
+            placement: Mutex::new(Placement::new(Instant::now())),
             relay: Relay::default(),
         }
     }
@@ -142,6 +145,7 @@ impl StateMachine for Machine {
         *self.core.reports.lock() = Reports::default();
         let is_first = self.core.state.read().header.ceiling == Timestamp::ZERO;
         self.core.clients.lock().forget_all(Instant::now(), is_first);
+        *self.core.placement.lock() = Placement::new(Instant::now());
         *self.core.waits.lock() = WaitGraph::default();
     }
 

@@ -1,14 +1,18 @@
 //! Which region holds which keys, as far as the coordinator has heard.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 
 use bytes::Bytes;
+use copra_proto::ids::RegionId;
 use copra_proto::metadata::{KeyRange, Region};
 
 /// Regions that do not overlap, by start key. There are gaps while a split is half reported.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct RegionMap(BTreeMap<Bytes, Region>);
+pub(crate) struct RegionMap {
+    by_start: BTreeMap<Bytes, Region>,
+    starts: HashMap<RegionId, Bytes>,
+}
 
 /// How a reported region compares with the map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,13 +25,22 @@ pub(crate) enum Freshness {
 impl RegionMap {
     /// In key order.
     pub fn iter(&self) -> impl Iterator<Item = &Region> {
-        self.0.values()
+        self.by_start.values()
+    }
+
+    pub fn get(&self, id: RegionId) -> Option<&Region> {
+        self.by_start.get(self.starts.get(&id)?)
+    }
+
+    /// The regions that start below `key`, nearest first.
+    pub fn before(&self, key: &Bytes) -> impl Iterator<Item = &Region> {
+        self.by_start.range::<Bytes, _>(..key).rev().map(|(_, region)| region)
     }
 
     /// In key order.
     pub fn overlapping<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = &'a Region> {
-        let holding_start = self.0.range(..=range.start.clone()).next_back();
-        let later = self.0.range((Bound::Excluded(range.start.clone()), Bound::Unbounded));
+        let holding_start = self.by_start.range(..=range.start.clone()).next_back();
+        let later = self.by_start.range((Bound::Excluded(range.start.clone()), Bound::Unbounded));
         let candidates =
             holding_start.into_iter().chain(later.take_while(|(start, _)| range.ends_after(start)));
         candidates.map(|(_, region)| region).filter(|region| region.range.overlaps(range))
@@ -37,9 +50,7 @@ impl RegionMap {
         let mut freshness =
             if region.range.is_empty() { Freshness::Stale } else { Freshness::Newer };
         for held in self.overlapping(&region.range) {
-            if held.version > region.version
-                || (held.id == region.id && held.peers_version > region.peers_version)
-            {
+            if held.version > region.version {
                 return Freshness::Stale;
             }
             if held == region {
@@ -53,16 +64,19 @@ impl RegionMap {
     pub fn insert(&mut self, region: Region) -> Vec<Region> {
         let starts: Vec<_> =
             self.overlapping(&region.range).map(|held| held.range.start.clone()).collect();
-        let replaced = starts.iter().filter_map(|start| self.0.remove(start)).collect();
-        self.0.insert(region.range.start.clone(), region);
+        let replaced: Vec<_> =
+            starts.iter().filter_map(|start| self.by_start.remove(start)).collect();
+        for old in &replaced {
+            self.starts.remove(&old.id);
+        }
+        self.starts.insert(region.id, region.range.start.clone());
+        self.by_start.insert(region.range.start.clone(), region);
         replaced
     }
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use copra_proto::ids::RegionId;
-
     use super::*;
 
     pub fn region(id: u64, start: &'static str, end: &'static str, version: u64) -> Region {
@@ -84,20 +98,6 @@ pub(crate) mod tests {
             }
             assert!(map.iter().eq([&left, &right]));
         }
-    }
-
-    #[test]
-    fn older_members_are_stale() {
-        let mut map = RegionMap::default();
-        map.insert(Region { peers_version: 2, ..region(1, "", "", 1) });
-        assert_eq!(
-            map.freshness(&Region { peers_version: 1, ..region(1, "", "", 1) }),
-            Freshness::Stale
-        );
-        assert_eq!(
-            map.freshness(&Region { peers_version: 3, ..region(1, "", "", 1) }),
-            Freshness::Newer
-        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What the regions' leaders have reported since this coordinator began to lead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use copra_proto::coordinator::{RegionReport, RegionStatus};
 use copra_proto::ids::{NodeId, RegionId, Timestamp};
@@ -22,7 +22,7 @@ struct Report {
 
 #[derive(Default)]
 pub(crate) struct Reports {
-    latest: BTreeMap<RegionId, Report>,
+    latest: HashMap<RegionId, Report>,
     /// Each region's oldest prewrite, until a client is asked to resolve it.
     prewrites: BTreeMap<RegionId, Holder>,
     /// Someone is waiting for every region to be reported after this.
@@ -50,6 +50,14 @@ impl Reports {
             region.id,
             Report { leader, term, taken_at, version, size_bytes, rows, resolved },
         );
+    }
+
+    pub fn leader(&self, region: RegionId) -> Option<NodeId> {
+        self.latest.get(&region).map(|report| report.leader)
+    }
+
+    pub fn size_bytes(&self, region: RegionId) -> u64 {
+        self.latest.get(&region).map_or(0, |report| report.size_bytes)
     }
 
     pub fn status(&self, region: &Region) -> RegionStatus {

@@ -41,6 +41,7 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 /// A member that knows no leader looks for peers that have moved this often.
 const LOOK_AROUND_INTERVAL: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 /// A learner this close to the end of the log may vote.
 const CAUGHT_UP_ENTRIES: u64 = 16;
 
@@ -58,6 +59,8 @@ pub struct CoordinatorConfig {
     pub history: Duration,
     /// How long a silent client's snapshots still hold history back.
     pub read_lease: Duration,
+    /// How long a KV node may be silent before its replicas are made again elsewhere.
+    pub replace_after: Duration,
     pub tuning: Tuning,
 }
 
@@ -70,6 +73,7 @@ impl Default for CoordinatorConfig {
             replicas: 3,
             history: Duration::from_secs(600),
             read_lease: Duration::from_secs(60),
+            replace_after: Duration::from_secs(300),
             // A snapshot of this state is cheaper than a long log.
             tuning: Tuning { max_retained_entries: 1024, ..Tuning::default() },
         }
@@ -204,6 +208,15 @@ impl Coordinator {
             .ok()
             .and_then(|cause| cause.clone());
         cause.unwrap_or_else(|| Fatal::new("the coordinator has stopped"))
+    }
+
+    /// If this coordinator leads, lets another take over.
+    pub async fn hand_over(&self) {
+        let Some(member) = self.server.member.get() else { return };
+        let voters = self.server.core.state.read().header.members.voters.clone();
+        let others = voters.iter().filter(|voter| voter.id != self.server.me.id);
+        let others: Vec<_> = others.map(|voter| PeerId(voter.id.0)).collect();
+        let _ = timeout(HAND_OVER_TIMEOUT, member.service.group.hand_over(&others)).await;
     }
 
     pub async fn stop(&self) {

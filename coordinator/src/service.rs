@@ -71,6 +71,9 @@ impl Service {
                 Reply::AdvanceSafePoint(self.advance(term, call).await?)
             }
             Call::ReportWait(call) => Reply::ReportWait(self.judge_wait(call)),
+            Call::NodeStatus(call) => Reply::NodeStatus(self.hear_status(call)),
+            Call::Drain(call) => Reply::Drain(self.drain(term, call).await?),
+            Call::DescribeCluster(_) => Reply::DescribeCluster(self.describe_cluster()),
             Call::Listen(call) => Reply::Listen(self.core.relay.listen(call).await),
             Call::Ask(call) => Reply::Ask(self.ask(call).await),
         })
@@ -91,7 +94,7 @@ impl Service {
         Reason::NotLeader(addr.filter(|addr| *addr != self.config.addr).unwrap_or_default())
     }
 
-    async fn propose(&self, term: u64, command: Command) -> Result<Option<u64>, Reason> {
+    pub async fn propose(&self, term: u64, command: Command) -> Result<Option<u64>, Reason> {
         let entry = Entry { command: Some(command) }.encode_to_vec();
         self.group.propose(term, entry.into()).await.map_err(|error| match error {
             ProposeError::TooLarge(_) => Reason::Invalid(error.to_string()),
@@ -212,7 +215,8 @@ impl Service {
         WaitVerdict { dead, deadlock }
     }
 
-    /// Keeps the ceiling ahead of the clock and moves the safe point, whenever this member leads.
+    /// Keeps the ceiling ahead of the clock, places replicas and moves the safe point, whenever
+    /// this member leads.
     pub async fn keep_up(&self) -> ! {
         let mut last_step = Instant::now();
         loop {
@@ -223,6 +227,7 @@ impl Service {
             self.core.waits.lock().expire(now);
             // A proposal fails only when leadership is lost, and the next leader does the same.
             let _ = self.raise_ceiling(term, 0).await;
+            let _ = self.place(term).await;
             if now >= last_step + (self.history() / 4).min(MAX_SAFE_POINT_STEP) {
                 last_step = now;
                 let clock = Timestamp::from_physical_ms(self.core.env.wall_ms());

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use copra_proto::coordinator::{AllocateIds, CLUSTER_COUNTER};
 use copra_proto::ids::{NodeId, PeerId, RegionId, Timestamp};
 use copra_proto::metadata::{KeyRange, Node, Peer, PeerRole, Region};
+use copra_proto::placement::Drain;
 use copra_replication::{Fatal, INITIAL_INDEX, MetaBatch};
 use prost::Message;
 
@@ -28,7 +29,7 @@ fn key(kind: u8, id: u64) -> Vec<u8> {
 /// A log entry.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Entry {
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub command: Option<Command>,
 }
 
@@ -51,6 +52,10 @@ pub(crate) enum Command {
     /// In milliseconds.
     #[prost(uint64, tag = "8")]
     SetHistory(u64),
+    #[prost(message, tag = "9")]
+    Drain(Drain),
+    #[prost(message, tag = "10")]
+    ForgetNode(NodeId),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -112,6 +117,9 @@ pub(crate) struct Header {
     /// Once set, it overrides the configured history.
     #[prost(uint64, optional, tag = "7")]
     pub history_ms: Option<u64>,
+    /// The KV nodes that are to be emptied.
+    #[prost(message, repeated, tag = "8")]
+    pub draining: Vec<NodeId>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -144,6 +152,15 @@ impl State {
             Command::RaiseSafePoint(to) => header.safe_point = header.safe_point.max(to),
             Command::SetHistory(millis) => header.history_ms = Some(millis),
             Command::SetMembers(members) => header.members = members,
+            Command::Drain(Drain { node, cancel }) => {
+                header.draining.retain(|other| *other != node);
+                header.draining.extend((!cancel).then_some(node));
+            }
+            Command::ForgetNode(node) => {
+                header.draining.retain(|other| *other != node);
+                self.nodes.remove(&node);
+                changes.delete(key(NODE, node.0));
+            }
             Command::AllocateIds(request) => return self.allocate(&request, changes),
             Command::RegisterNode(registration) => self.register(registration, changes),
             Command::PutRegions(list) => {
@@ -153,6 +170,10 @@ impl State {
             }
         }
         None
+    }
+
+    pub fn is_draining(&self, node: NodeId) -> bool {
+        self.header.draining.contains(&node)
     }
 
     /// The id that `counter` would give next, unless it is exhausted.
@@ -199,7 +220,7 @@ impl State {
             id: RegionId(id),
             range: KeyRange::all(),
             version: 1,
-            peers_version: 1,
+            sealed: false,
             peers: peers.collect(),
         };
         self.header.first_region = Some(region.clone());

@@ -42,9 +42,8 @@ impl Routes {
 
     /// Records `region` in place of what it overlaps, unless some of that is as new.
     pub fn learn(&mut self, region: Region, leader: Option<NodeId>) {
-        let age = |region: &Region| (region.version, region.peers_version);
         let replaced = self.overlapping(&region.range);
-        if replaced.iter().any(|known| age(&known.region) >= age(&region)) {
+        if replaced.iter().any(|known| known.region.version >= region.version) {
             return;
         }
         for known in replaced {
@@ -73,13 +72,7 @@ mod tests {
 
     fn region(id: u64, start: &'static str, end: &'static str, version: u64) -> Region {
         let peers = (1..=3).map(|n| Peer { id: PeerId(n), node: NodeId(n), role: 0 }).collect();
-        Region {
-            id: RegionId(id),
-            range: KeyRange::new(start, end),
-            version,
-            peers_version: 1,
-            peers,
-        }
+        Region { id: RegionId(id), range: KeyRange::new(start, end), version, sealed: false, peers }
     }
 
     fn found(routes: &Routes, key: &str) -> Option<u64> {

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use crate::metadata::Empty;
+use crate::placement::{ClusterStatus, DescribeCluster, Drain, NodeStatus, Orders};
 use crate::service::{RpcError, calls};
 
 tonic::include_proto!("copra.coordinator");
@@ -30,6 +31,9 @@ calls! {
     AdvanceSafePoint => SafePoint,
     Listen => Questions,
     Ask => Answers,
+    NodeStatus => Orders,
+    Drain => Empty,
+    DescribeCluster => ClusterStatus,
 }
 
 impl From<Result<response::Body, refusal::Reason>> for Response {

@@ -11,6 +11,7 @@ pub mod grpc;
 pub mod ids;
 pub mod kv;
 pub mod metadata;
+pub mod placement;
 pub mod raft;
 pub mod service;
 pub mod sql;

@@ -80,6 +80,11 @@ impl Region {
     pub fn peer_on(&self, node: NodeId) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.node == node)
     }
+
+    /// During joint consensus, those of both configurations.
+    pub fn voters(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.iter().filter(|peer| peer.role() != PeerRole::Learner)
+    }
 }
 
 #[cfg(test)]

@@ -105,6 +105,7 @@ impl Cluster {
 
     async fn run_coordinator(&self, process: Arc<Process>) -> anyhow::Result<()> {
         let config = CoordinatorConfig {
+            replace_after: Duration::from_secs(5),
             addr: process.addr.clone(),
             peers: self.coordinator_addrs(),
             join: None,

@@ -1,0 +1,3 @@
+//! Moving replicas and leaders (`placement.proto`).
+
+tonic::include_proto!("copra.placement");
