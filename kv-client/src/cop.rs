@@ -36,6 +36,9 @@ pub struct CopRequest {
     pub keep_order: bool,
     /// How many tasks run at a time.
     pub concurrency: usize,
+    /// How many of the first output rows, in scan order, the KV nodes count and leave out. The
+    /// plan must then end in a limit, which does not include them.
+    pub skip: u64,
 }
 
 /// What the pages received so far cost.
@@ -45,6 +48,8 @@ pub struct CopStats {
     pub pages: u64,
     /// Their size on the network, or in memory if they crossed none.
     pub bytes: u64,
+    /// Rows left out for [`CopRequest::skip`].
+    pub skipped: u64,
     /// Totals for each operator, from the scan up.
     pub operators: Vec<OperatorStats>,
 }
@@ -121,6 +126,7 @@ impl CopStream {
         let stats = &mut self.stats;
         stats.tasks += u64::from(first);
         stats.pages += 1;
+        stats.skipped += page.skipped;
         stats.bytes += page.wire_bytes.unwrap_or_else(|| bytes_in_memory(&page.batches));
         let operators = stats.operators.len().max(page.operators.len());
         stats.operators.resize(operators, OperatorStats::default());
@@ -165,6 +171,17 @@ impl Dispatch {
         };
         match self.cut(self.request.ranges.clone()).await {
             Ok(pieces) => {
+                // What is left to skip in a region is known only once those before it are counted.
+                let (mut pieces, mut skip) = (pieces.into_iter(), self.request.skip);
+                while skip > 0
+                    && let Some(piece) = pieces.next()
+                {
+                    let pages = open_lane(PAGES_AHEAD).await;
+                    if let Err(error) = self.complete(piece, &mut skip, &pages).await {
+                        let _ = pages.send(Err(error)).await;
+                        return;
+                    }
+                }
                 let shared = match self.request.keep_order {
                     true => None,
                     false => Some(open_lane(PAGES_AHEAD * concurrency).await),
@@ -176,7 +193,7 @@ impl Dispatch {
                     }
                 };
                 let run = |(piece, pages): (Piece, mpsc::Sender<Delivery>)| async move {
-                    if let Err(error) = self.complete(piece, &pages).await {
+                    if let Err(error) = self.complete(piece, &mut 0, &pages).await {
                         let _ = pages.send(Err(error)).await;
                     }
                 };
@@ -212,13 +229,18 @@ impl Dispatch {
         Ok(pieces)
     }
 
-    /// Delivers all of a piece, through however many tasks that takes.
-    async fn complete(&self, piece: Piece, pages: &mpsc::Sender<Delivery>) -> Result<()> {
+    /// Delivers all of a piece, through however many tasks that takes, and counts `skip` down.
+    async fn complete(
+        &self,
+        piece: Piece,
+        skip: &mut u64,
+        pages: &mpsc::Sender<Delivery>,
+    ) -> Result<()> {
         let mut pending = vec![piece];
         let mut retry = Retry::default();
         while let Some(mut piece) = pending.pop() {
             let node = piece.route.leader();
-            let failure = match self.run_task(&mut piece, node, pages, &mut retry).await {
+            let failure = match self.run_task(&mut piece, skip, node, pages, &mut retry).await {
                 Ok(()) => continue,
                 Err(TaskError::Sql(Condition { code, message })) => {
                     return Err(KvError::Coprocessor { code, message });
@@ -240,6 +262,7 @@ impl Dispatch {
     async fn run_task(
         &self,
         piece: &mut Piece,
+        skip: &mut u64,
         node: NodeId,
         pages: &mpsc::Sender<Delivery>,
         retry: &mut Retry,
@@ -250,12 +273,14 @@ impl Dispatch {
             ranges: piece.ranges.clone(),
             reverse: self.request.reverse,
             plan: self.request.plan.clone(),
+            skip: Some(*skip),
             own: self.snapshot.own,
         });
         let mut first = true;
         while let Some(page) = task.next().await {
             let page = page?;
             let resume = page.resume.clone();
+            *skip = skip.saturating_sub(page.skipped);
             *retry = Retry::default();
             let abandoned = pages.send(Ok((page, std::mem::take(&mut first)))).await.is_err();
             match resume {

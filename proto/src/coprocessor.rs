@@ -26,6 +26,8 @@ pub struct Page {
     pub warnings: Vec<Condition>,
     /// What each operator did for this page, from the scan up.
     pub operators: Vec<OperatorStats>,
+    /// How much of the task's `skip` this page used up.
+    pub skipped: u64,
     /// Size on the network, filled in by the transport; `None` if the page crossed none.
     pub wire_bytes: Option<u64>,
 }
@@ -59,19 +61,19 @@ impl Page {
             self.batches.iter().try_for_each(|batch| writer.write(batch))?;
             writer.finish()?;
         }
-        let Self { resume, warnings, operators, .. } = self;
-        Ok(EncodedPage { batches: batches.into(), resume, warnings, operators })
+        let Self { resume, warnings, operators, skipped, .. } = self;
+        Ok(EncodedPage { batches: batches.into(), resume, warnings, operators, skipped })
     }
 
     fn decode(page: EncodedPage) -> Result<Self, TaskError> {
         let wire_bytes = Some(prost::Message::encoded_len(&page) as u64);
-        let EncodedPage { batches, resume, warnings, operators } = page;
+        let EncodedPage { batches, resume, warnings, operators, skipped } = page;
         let batches = if batches.is_empty() {
             Vec::new()
         } else {
             StreamReader::try_new(batches.reader(), None)?.collect::<Result<_, _>>()?
         };
-        Ok(Self { batches, resume, warnings, operators, wire_bytes })
+        Ok(Self { batches, resume, warnings, operators, skipped, wire_bytes })
     }
 }
 

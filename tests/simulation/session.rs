@@ -169,6 +169,7 @@ impl KvSession {
             reverse,
             keep_order: true,
             concurrency: 3,
+            skip: 0,
         });
         let mut rows = Vec::new();
         while let Some(batch) = batches.next().await? {

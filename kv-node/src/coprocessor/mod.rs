@@ -4,6 +4,8 @@
 //! one page, so one region keeps every core busy. Pages leave in the order of the scan, and each
 //! says where a new task would go on. Only a few morsels run ahead of the reader, and those that
 //! have not started when it drops the stream never do.
+//!
+//! While a task has rows to skip, its morsels run one at a time, each told how many are left.
 
 mod bounds;
 mod morsel;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use copra_proto::coprocessor::{Page, PageStream, Task, TaskError};
 use copra_proto::env::Env;
+use copra_proto::kv::Reason;
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -57,11 +60,14 @@ struct Run {
     morsel_bytes: u64,
     /// Output rows that would complete the task.
     rows_wanted: Option<u64>,
+    /// Output rows that are still to be left out before those.
+    rows_to_skip: u64,
     may_run_inline: bool,
 }
 
 impl Run {
     async fn start(env: Env, view: View, task: Task) -> Result<Self, TaskError> {
+        let rows_to_skip = task.skip();
         let Task { ts, ranges, reverse, plan, .. } = task;
         let small_plan = plan.len() <= MAX_INLINE_PLAN_BYTES;
         let program = if small_plan {
@@ -70,6 +76,9 @@ impl Run {
             env.compute(move || Program::decode(&plan)).await?
         };
         let rows_wanted = program.limit();
+        if rows_to_skip > 0 && rows_wanted.is_none() {
+            return Err(Reason::Failed("only a task with a limit can skip rows".into()).into());
+        }
         let (max_running, morsel_bytes) = match rows_wanted {
             Some(_) => (1, FIRST_LIMITED_MORSEL_BYTES),
             None => (env.cores() * MORSELS_PER_CORE, FIRST_MORSEL_BYTES),
@@ -82,6 +91,7 @@ impl Run {
             max_running,
             morsel_bytes,
             rows_wanted,
+            rows_to_skip,
             may_run_inline: small_plan,
         })
     }
@@ -100,7 +110,10 @@ impl Run {
                 self.running.clear();
             }
         }
-        self.max_running = (self.max_running + 1).min(self.env.cores() * MORSELS_PER_CORE);
+        self.rows_to_skip -= page.skipped;
+        if self.rows_to_skip == 0 {
+            self.max_running = (self.max_running + 1).min(self.env.cores() * MORSELS_PER_CORE);
+        }
         self.morsel_bytes = (self.morsel_bytes * 2).clamp(FIRST_MORSEL_BYTES, MAX_MORSEL_BYTES);
         Ok(Some(page))
     }
@@ -114,13 +127,14 @@ impl Run {
             if resume.is_none() {
                 self.scanner = None;
             }
+            let skip = self.rows_to_skip;
             let page = if std::mem::take(&mut self.may_run_inline)
                 && morsel.is_within(MAX_INLINE_VERSIONS)
             {
-                future::ready(self.program.run(&morsel)).boxed()
+                future::ready(self.program.run(morsel, skip)).boxed()
             } else {
                 let program = self.program.clone();
-                self.env.compute(move || program.run(&morsel)).boxed()
+                self.env.compute(move || program.run(morsel, skip)).boxed()
             };
             self.running.push_back((page, resume));
         }

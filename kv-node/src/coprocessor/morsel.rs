@@ -1,7 +1,8 @@
 //! Runs a plan over one morsel.
 
+use arrow_array::RecordBatch;
 use copra_compute::SqlError;
-use copra_compute::operators::{CopPlan, Pipeline};
+use copra_compute::operators::{CopPlan, CopStep, Pipeline};
 use copra_proto::coprocessor::{Condition, OperatorStats, Page, TaskError};
 use copra_proto::kv::Reason;
 use tokio::time::Instant;
@@ -27,9 +28,36 @@ impl Program {
         self.plan.limit()
     }
 
-    /// The morsel's page, without its resume key.
-    pub fn run(&self, morsel: &Morsel) -> Result<Page, TaskError> {
-        let mut pipeline = Pipeline::new(&self.plan).map_err(sql_error)?;
+    /// The morsel's page, without its resume key or its first `skip` rows.
+    pub fn run(&self, mut morsel: Morsel, skip: u64) -> Result<Page, TaskError> {
+        if skip == 0 {
+            return self.run_plan(&self.plan, &morsel);
+        }
+        let started = Instant::now();
+        let filters = self.plan.steps.iter().any(|step| matches!(step, CopStep::Selection(_)));
+        let counted = if filters { 0 } else { morsel.skip(skip).map_err(storage_error)? };
+        let nanos = started.elapsed().as_nanos() as u64;
+
+        let mut plan = self.plan.clone();
+        let limit = plan.steps.iter().position(|step| matches!(step, CopStep::Limit(_)));
+        let limit = limit.unwrap_or(plan.steps.len());
+        if let Some(CopStep::Limit(count)) = plan.steps.get_mut(limit) {
+            *count = count.saturating_add(skip - counted);
+        }
+        let mut page = self.run_plan(&plan, &morsel)?;
+        let dropped = drop_first(&mut page.batches, skip - counted);
+        page.skipped = counted + dropped;
+
+        // The skipped rows are those that reached the limit and did not leave it.
+        let (below_limit, from_limit) = page.operators.split_at_mut(limit + 1);
+        below_limit[0].nanos += nanos;
+        below_limit.iter_mut().for_each(|operator| operator.rows += counted);
+        from_limit.iter_mut().for_each(|operator| operator.rows -= dropped);
+        Ok(page)
+    }
+
+    fn run_plan(&self, plan: &CopPlan, morsel: &Morsel) -> Result<Page, TaskError> {
+        let mut pipeline = Pipeline::new(plan).map_err(sql_error)?;
         let mut scan = OperatorStats::default();
         let mut batches = morsel.batches(&self.columns, &self.bounds);
         while !pipeline.is_satisfied() {
@@ -52,6 +80,18 @@ impl Program {
             ..Page::default()
         })
     }
+}
+
+/// Drops at most `limit` rows, and says how many.
+fn drop_first(batches: &mut Vec<RecordBatch>, limit: u64) -> u64 {
+    let mut dropped = 0;
+    batches.retain_mut(|batch| {
+        let rows = (limit - dropped).min(batch.num_rows() as u64) as usize;
+        dropped += rows as u64;
+        *batch = batch.slice(rows, batch.num_rows() - rows);
+        batch.num_rows() > 0
+    });
+    dropped
 }
 
 fn condition(error: SqlError) -> Condition {

@@ -3,10 +3,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
+use copra_compute::codec::operand::Change;
 use copra_compute::operators::{
     AggregateCall, AggregateFunction, AggregateMode, Aggregation, CopPlan, CopScan, CopStep,
 };
-use copra_compute::{DataType, EvalContext, Expr};
+use copra_compute::{Cell, DataType, EvalContext, Expr};
 use copra_proto::coprocessor::{Page, PageStream, Task, TaskError};
 use copra_proto::env::{Env, Job, Platform, Pool};
 use copra_proto::ids::Timestamp;
@@ -15,7 +16,7 @@ use copra_proto::metadata::KeyRange;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 
-use crate::storage::tests::{Fixture, int_column, key};
+use crate::storage::tests::{Fixture, insert, int_column, key};
 
 const ROWS: i64 = 2000;
 
@@ -51,6 +52,7 @@ impl Platform for Eager {
 struct Harness {
     fixture: Fixture,
     platform: Arc<Eager>,
+    skip: Option<u64>,
 }
 
 impl Harness {
@@ -60,14 +62,20 @@ impl Harness {
         fixture.put(10, 0..ROWS as u64, 1);
         fixture.flush();
         fixture.put(20, (0..500).step_by(10), 2);
-        Self { fixture, platform: Arc::default() }
+        Self { fixture, platform: Arc::default(), skip: None }
     }
 
     fn start(&self, range: KeyRange, reverse: bool, steps: Vec<CopStep>) -> PageStream {
         let scan = CopScan { columns: vec![int_column(1), int_column(2)], with_key: false };
         let plan = CopPlan::new(scan, steps, EvalContext::default()).encode().unwrap().into();
-        let task =
-            Task { ts: Timestamp(20), ranges: vec![range], reverse, plan, ..Task::default() };
+        let task = Task {
+            ts: Timestamp(20),
+            ranges: vec![range],
+            reverse,
+            plan,
+            skip: self.skip,
+            ..Task::default()
+        };
         super::run(Env::new(self.platform.clone()), self.fixture.store.view(), task)
     }
 
@@ -143,6 +151,55 @@ fn a_limit_ends_the_task_early() {
     let pages = harness.pages(KeyRange::all(), false, steps);
     assert!(first_column(&pages).into_iter().take(20).eq((0..200).step_by(10)));
     assert!(rows_scanned(&pages) < 1000);
+}
+
+#[test]
+fn skipped_rows_are_counted_and_not_sent() {
+    let mut harness = Harness::new();
+    for (filtered, reverse) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut ids: Vec<_> =
+            (0..ROWS).filter(|id| !filtered || id % 10 > 0 || *id >= 500).collect();
+        if reverse {
+            ids.reverse();
+        }
+        let filter = filtered.then(|| CopStep::Selection(compare(1, "eq", 1)));
+        let steps: Vec<_> = filter.into_iter().chain([CopStep::Limit(40)]).collect();
+        for skip in [1, 32, 333, 1930, 5000] {
+            harness.skip = Some(skip as u64);
+            let pages = harness.pages(KeyRange::all(), reverse, steps.clone());
+            let found = first_column(&pages);
+            assert!(found.iter().take(40).eq(ids.iter().skip(skip).take(40)), "{skip}");
+            assert!(found.len() < 80);
+            assert_eq!(
+                pages.iter().map(|page| page.skipped as usize).sum::<usize>(),
+                skip.min(ids.len())
+            );
+        }
+    }
+}
+
+#[test]
+fn clean_pages_are_skipped_without_being_decoded() {
+    let mut harness = Harness::new();
+    let mut decoded_bytes = |skip| {
+        harness.fixture = harness.fixture.restart();
+        harness.skip = Some(skip);
+        let pages = harness.pages(KeyRange::all(), false, vec![CopStep::Limit(5)]);
+        assert_eq!(first_column(&pages)[0], skip as i64);
+        harness.fixture.storage.cache_bytes()
+    };
+    assert!(decoded_bytes(1900) <= 2 * decoded_bytes(1));
+}
+
+#[test]
+fn operands_are_folded_before_pages_are_skipped_or_rows_filtered() {
+    let harness = Harness::new();
+    harness.fixture.merge(15, [1500, 1700], &insert([(2, Change::Set(Cell::Int(9)))]));
+    for _ in 0..2 {
+        let steps = vec![CopStep::Selection(compare(1, "eq", 9))];
+        assert_eq!(first_column(&harness.pages(KeyRange::all(), false, steps)), [1500, 1700]);
+        harness.fixture.flush();
+    }
 }
 
 #[test]

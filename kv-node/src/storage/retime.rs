@@ -57,9 +57,7 @@ impl View {
     /// at. The versions from `side` have commit timestamps of 2^63 or more.
     pub fn with_own(&self, ts: Timestamp, side: &View, step: Timestamp) -> (View, Timestamp) {
         let as_of_ts = |part: &Arc<Part>| {
-            let Summary { max_ts, hidden_from, .. } = part.summary;
-            let changes_later = max_ts > ts
-                || hidden_from.is_some_and(|hidden_from| hidden_from > ts)
+            let changes_later = part.summary.max_ts > ts
                 || part.pages.iter().any(|page| page.summary.hidden_from > Some(ts));
             part.summary.matters_at(ts).then(|| match changes_later {
                 true => Retime::Until(ts).part(part.clone()),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use copra_proto::metadata::KeyRange;
 
 use super::page::Summary;
-use super::part::{Page, Part};
+use super::part::Page;
 use super::view::View;
 
 /// An estimate. A row counts once more for each update that compaction has not yet met.

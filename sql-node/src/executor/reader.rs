@@ -105,6 +105,7 @@ impl Executor for Reader {
             // not depend on where the regions split.
             keep_order: true,
             concurrency,
+            skip: 0,
         }));
         Ok(())
     }

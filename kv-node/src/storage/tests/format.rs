@@ -6,14 +6,15 @@ use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_buffer::i256;
 use bytes::{Buf, Bytes};
 use copra_compute::PhysicalType;
+use copra_compute::codec::operand::Change;
 use copra_compute::codec::row::Cell;
 use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use prost::Message;
 
-use super::{Fixture, key, row};
-use crate::storage::{Files, Kind, RunEntry, Storage, StorageError, Write};
+use super::{Fixture, complete, insert, key, row};
+use crate::storage::{Files, Kind, RunEntry, Storage, StorageError, View, Write};
 
 const GOLDEN: &[u8] = include_bytes!("format_1.bin");
 
@@ -34,6 +35,10 @@ fn history() -> Vec<(u64, u64, Kind, Bytes)> {
         (13, 3, Kind::Put, Bytes::from("not a row")),
         (14, 4, Kind::Delete, Bytes::new()),
         (15, 1, Kind::Lock, Bytes::new()),
+        (16, 1, Kind::Share, Bytes::new()),
+        (17, 2, Kind::Merge, insert([(7, Change::Concat { json: b"2", original: Some(b"1") })])),
+        (18, 4, Kind::Merge, insert([(1, Change::IfNew(Cell::Int(4)))])),
+        (19, 4, Kind::Merge, insert([(2, Change::Set(Cell::UInt(5)))])),
     ]
 }
 
@@ -43,6 +48,14 @@ fn unflushed() -> Fixture {
         let writes = [Write { key: &key(1, id), kind, value: &value }];
         fixture.store.apply(Timestamp(ts), Timestamp(ts - 5), &writes);
     }
+    // The first operand becomes a checkpoint.
+    fixture.store.settle(Timestamp(17));
+    // A large transaction's step, committed at 20.
+    let side = fixture.storage.open_region(KeyRange::all(), &[]).unwrap();
+    let writes = [Write { key: &key(1, 3), kind: Kind::Delete, value: &[] }];
+    side.apply(Timestamp(1), Timestamp(7), &writes);
+    complete(&side, side.freeze());
+    fixture.store.adopt(&side, Timestamp(19));
     fixture
 }
 
@@ -56,23 +69,25 @@ fn runs_of_format_1_are_still_read() {
         for run in runs {
             golden.extend(fixture.files.read(run.file(), 0, run.file_bytes() as usize).unwrap());
         }
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/storage/tests/format_1.bin");
-        return std::fs::write(path, golden).unwrap();
+        return std::fs::write("src/storage/tests/format_1.bin", golden).unwrap();
     }
 
     let mut golden = GOLDEN;
-    let runs = [(); 2].map(|()| RunEntry::decode_length_delimited(&mut golden).unwrap());
+    let runs = [(); 3].map(|()| RunEntry::decode_length_delimited(&mut golden).unwrap());
     let storage = Fixture::new().storage;
     let mut import = storage.import(runs.into());
     import.write(golden.chunk()).unwrap();
     let stored = storage.open_region(KeyRange::all(), &import.finish().unwrap()).unwrap().view();
 
     let expected = unflushed().store.view();
+    let origins = |view: &View, keys: &[Bytes], ts| -> Vec<_> {
+        let versions = view.versions_after(keys, ts).unwrap().into_iter();
+        versions.map(|version| (version.index, version.commit_ts, version.start_ts)).collect()
+    };
     let keys: Vec<_> = (0..6).map(|id| key(1, id)).collect();
-    for ts in (9..16).map(Timestamp) {
+    for ts in (9..21).map(Timestamp) {
         assert_eq!(stored.get_many(&keys, ts).unwrap(), expected.get_many(&keys, ts).unwrap());
-        let versions = expected.versions_after(&keys, ts).unwrap();
-        assert_eq!(stored.versions_after(&keys, ts).unwrap(), versions);
+        assert_eq!(origins(&stored, &keys, ts), origins(&expected, &keys, ts));
     }
 }
 
@@ -95,7 +110,7 @@ fn an_ordinary_parquet_reader_opens_a_run() {
     let batch = ParquetRecordBatchReader::try_new(file, 1000).unwrap().next().unwrap().unwrap();
 
     let names: Vec<_> = batch.schema_ref().fields().iter().map(|field| field.name()).collect();
-    assert_eq!(names, ["key", "commit_ts", "start_ts", "sequence", "kind", "c1_int64", "c2_int64"]);
+    assert_eq!(names, ["key", "commit_ts", "start_ts", "kind", "c1_int64", "c2_int64"]);
     assert_eq!(batch["key"].as_binary::<i32>().value(99), key(1, 99));
     assert_eq!(batch["start_ts"].as_primitive::<UInt64Type>().values()[..], [9; 100]);
     assert!(batch["c1_int64"].as_primitive::<Int64Type>().values().iter().copied().eq(0..100));

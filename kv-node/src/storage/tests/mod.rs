@@ -2,12 +2,14 @@
 
 mod files;
 mod format;
+mod merges;
 mod model;
 mod space;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use copra_compute::codec::operand::{self, Change};
 use copra_compute::codec::row::{Cell, ColumnSpec, RowWriter};
 use copra_compute::{DataType, Value};
 use copra_proto::ids::Timestamp;
@@ -26,6 +28,12 @@ pub(crate) fn row<'a>(cells: impl IntoIterator<Item = (u32, Cell<'a>)>) -> Bytes
     row.into()
 }
 
+pub(crate) fn insert<'a>(changes: impl IntoIterator<Item = (u32, Change<'a>)>) -> Bytes {
+    let mut encoded = Vec::new();
+    operand::encode(&mut encoded, changes);
+    encoded.into()
+}
+
 pub(crate) fn int_column(id: u32) -> ColumnSpec {
     ColumnSpec { id, ty: DataType::bigint(), default: Value::Null }
 }
@@ -37,6 +45,10 @@ pub(crate) fn complete(store: &RegionStore, rewrite: Rewrite) -> Vec<RunEntry> {
     store.install(change);
     assert_eq!(store.runs(), runs);
     runs
+}
+
+fn disk_bytes(runs: &[RunEntry]) -> u64 {
+    runs.iter().map(RunEntry::file_bytes).sum()
 }
 
 /// One region that holds table 1, whose rows are `(1: id, 2: value)`.
@@ -71,6 +83,34 @@ impl Fixture {
         let pairs: Vec<_> = ids.into_iter().map(pair).collect();
         let writes: Vec<_> = pairs.iter().map(|(key, value)| Write { key, kind, value }).collect();
         self.store.apply(Timestamp(ts), Timestamp(ts - 1), &writes);
+    }
+
+    pub fn merge(&self, ts: u64, ids: impl IntoIterator<Item = u64>, value: &[u8]) {
+        let keys: Vec<_> = ids.into_iter().map(|id| key(1, id)).collect();
+        let writes: Vec<_> =
+            keys.iter().map(|key| Write { key, kind: Kind::Merge, value }).collect();
+        self.store.apply(Timestamp(ts), Timestamp(ts - 1), &writes);
+    }
+
+    /// Compacts until nothing is due, and returns the bytes that were written.
+    pub fn compact(&self, safe_point: u64) -> u64 {
+        let mut written = 0;
+        while let Some(due) =
+            self.store.plan_compaction(Timestamp(safe_point), Compaction::AsNeeded)
+        {
+            let before = self.store.runs();
+            let mut added = complete(&self.store, due);
+            added.retain(|run| !before.contains(run));
+            written += disk_bytes(&added);
+        }
+        written
+    }
+
+    /// Live and dead rows.
+    pub fn census(&self) -> (u64, u64) {
+        let parts = self.store.view().statistics(&KeyRange::all()).unwrap();
+        let dead = parts.iter().map(|part| part.dead_rows).sum();
+        (parts.iter().map(|part| part.rows).sum::<u64>() - dead, dead)
     }
 
     pub fn flush(&self) -> Vec<RunEntry> {
