@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::certs::CertsArgs;
 use crate::import::ImportArgs;
+use crate::security::{RootPasswordArgs, SecurityArgs};
 use crate::shell::ShellArgs;
 
 pub const MYSQL_ADDR: &str = "127.0.0.1:4000";
@@ -39,6 +41,8 @@ pub enum Command {
     KvNode(KvNodeArgs),
     /// Run one SQL node
     SqlNode(SqlNodeArgs),
+    /// Make a cluster's certificates, for --certs-dir
+    Certs(CertsArgs),
     /// Open a SQL shell, or run a script from standard input
     Sql(ShellArgs),
     /// Load a CSV, TSV or Parquet file into a table: all of it, or nothing
@@ -56,6 +60,8 @@ pub struct DemoArgs {
     /// Where gRPC clients connect [default: 127.0.0.1:4001, or a free port if that is taken]
     #[arg(long, env = "COPRA_GRPC_ADDR", value_name = "ADDR", value_parser = host_port)]
     pub grpc_addr: Option<String>,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(Args)]
@@ -69,6 +75,10 @@ pub struct ServeArgs {
     pub http: HttpPort,
     #[command(flatten)]
     pub storage: StorageArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
+    #[command(flatten)]
+    pub root_password: RootPasswordArgs,
 }
 
 #[derive(Args)]
@@ -85,6 +95,10 @@ pub struct PlaygroundArgs {
     pub http: HttpPort,
     #[command(flatten)]
     pub storage: StorageArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
+    #[command(flatten)]
+    pub root_password: RootPasswordArgs,
 }
 
 #[derive(Args)]
@@ -113,6 +127,8 @@ pub struct CoordinatorArgs {
     pub replicas: u32,
     #[command(flatten)]
     pub http: HttpPort,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(Args)]
@@ -131,6 +147,8 @@ pub struct KvNodeArgs {
     pub http: HttpPort,
     #[command(flatten)]
     pub storage: StorageArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
 }
 
 #[derive(Args)]
@@ -141,6 +159,10 @@ pub struct SqlNodeArgs {
     pub clients: ClientPorts,
     #[command(flatten)]
     pub http: HttpPort,
+    #[command(flatten)]
+    pub security: SecurityArgs,
+    #[command(flatten)]
+    pub root_password: RootPasswordArgs,
 }
 
 #[derive(Args)]

@@ -51,6 +51,8 @@ async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
         },
         http: HttpPort { http_addr: args::ANY_PORT.to_owned() },
         storage: StorageArgs::default(),
+        security: args.security,
+        root_password: Default::default(),
     };
     let show = async {
         say("Starting a coordinator, three KV nodes and a SQL node.")?;

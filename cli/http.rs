@@ -1,5 +1,6 @@
-//! `/health` and `/metrics`.
+//! `/health`, which answers anyone, and `/metrics`, which does not.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,26 +9,36 @@ use std::time::Instant;
 
 use anyhow::Result;
 use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::serve::IncomingStream;
+use copra_compute::ErrorCode;
+use copra_proto::transport::{self, Origin, Port, Security, Stream};
+use copra_sql_node::accounts::Peer;
 use copra_sql_node::protocol::Frontend;
+use futures::StreamExt;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
+use tokio_stream::wrappers::ReceiverStream;
 
 use crate::args::HttpPort;
 use crate::listeners::Listener;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MAX_CONNECTIONS: usize = 256;
 
 /// What a server tells its HTTP port.
 pub struct Monitor {
     pub addr: SocketAddr,
     command: &'static str,
+    security: Security,
     started: Instant,
     ready: AtomicBool,
     frontend: OnceLock<Arc<Frontend>>,
@@ -35,19 +46,25 @@ pub struct Monitor {
 
 impl Monitor {
     /// Answers from now on, though not with health until [`Monitor::set_ready`].
-    pub async fn start(command: &'static str, port: &HttpPort) -> Result<Arc<Monitor>> {
-        let listener = Listener::bind(&port.http_addr, "--http-addr").await?;
+    pub async fn start(
+        command: &'static str,
+        port: &HttpPort,
+        security: &Security,
+    ) -> Result<Arc<Monitor>> {
+        let listener = Listener::bind(&port.http_addr, "--http-addr", security).await?;
         let monitor = Arc::new(Monitor {
             addr: listener.addr,
             command,
+            security: security.clone(),
             started: Instant::now(),
             ready: AtomicBool::new(false),
             frontend: OnceLock::new(),
         });
         let routes = Router::new().route("/health", get(health)).route("/metrics", get(metrics));
-        tokio::spawn(
-            axum::serve(listener.socket, routes.with_state(monitor.clone())).into_future(),
-        );
+        let routes = routes.layer(map_response(close_connection)).with_state(monitor.clone());
+        let streams = transport::accept(listener.socket, Port::Http, security, MAX_CONNECTIONS);
+        let service = routes.into_make_service_with_connect_info::<Visitor>();
+        tokio::spawn(axum::serve(Streams(streams), service).into_future());
         Ok(monitor)
     }
 
@@ -58,6 +75,27 @@ impl Monitor {
 
     pub fn watch(&self, frontend: &Arc<Frontend>) {
         self.frontend.get_or_init(|| frontend.clone());
+    }
+
+    /// A node that runs no SQL knows no accounts, and so goes by address or certificate alone.
+    async fn refusal(&self, origin: &Origin, headers: &HeaderMap) -> Option<Response> {
+        let forbidden =
+            |reason: &str| (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response();
+        if origin.certified {
+            return None;
+        }
+        let Some(frontend) = self.frontend.get() else {
+            let is_open = self.security.admits(origin.ip, false);
+            return (!is_open).then(|| forbidden("this takes the cluster's client certificate"));
+        };
+        let authorization = headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+        let peer = Peer { ip: origin.ip, tls: origin.tls };
+        let error = frontend.authorize_monitor(authorization, peer).await.err()?;
+        if error.code != ErrorCode::AccessDenied {
+            return Some(forbidden(&error.message));
+        }
+        let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Copra", charset="UTF-8""#)];
+        Some((StatusCode::UNAUTHORIZED, challenge, format!("{}\n", error.message)).into_response())
     }
 
     fn encode_metrics(&self) -> Result<String, fmt::Error> {
@@ -92,7 +130,50 @@ async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static st
     }
 }
 
-async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<impl IntoResponse, StatusCode> {
-    let body = monitor.encode_metrics().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], body))
+async fn metrics(
+    State(monitor): State<Arc<Monitor>>,
+    ConnectInfo(Visitor(origin)): ConnectInfo<Visitor>,
+    headers: HeaderMap,
+) -> Response {
+    if let Some(refusal) = monitor.refusal(&origin, &headers).await {
+        return refusal;
+    }
+    match monitor.encode_metrics() {
+        Ok(body) => ([(header::CONTENT_TYPE, OPEN_METRICS)], body).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+/// A connection has only a few seconds, so none is kept for a second request.
+async fn close_connection(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
+struct Streams(ReceiverStream<Result<Stream, Infallible>>);
+
+#[derive(Clone)]
+struct Visitor(Origin);
+
+impl axum::serve::Listener for Streams {
+    type Io = Stream;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (Stream, ()) {
+        match self.0.next().await {
+            Some(Ok(stream)) => (stream, ()),
+            // The runtime is shutting down.
+            None => std::future::pending().await,
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Connected<IncomingStream<'_, Streams>> for Visitor {
+    fn connect_info(incoming: IncomingStream<'_, Streams>) -> Self {
+        Visitor(incoming.io().origin.clone())
+    }
 }

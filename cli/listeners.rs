@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use copra_proto::transport::Security;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::args::{Advertise, ClientPorts};
@@ -17,11 +18,16 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(addr: &str, flag: &str) -> Result<Listener> {
+    pub async fn bind(addr: &str, flag: &str, security: &Security) -> Result<Listener> {
         let bind = async {
             // `localhost` has two addresses, and most clients try IPv4.
             let resolved = tokio::net::lookup_host(addr).await?.min_by_key(SocketAddr::is_ipv6);
             let resolved = resolved.ok_or_else(|| anyhow!("the name has no address"))?;
+            ensure!(
+                security.admits(resolved.ip().to_canonical(), security.tls.is_some()),
+                "it is beyond loopback, which takes TLS: give --certs-dir (see `copra certs`), \
+                 or --insecure"
+            );
             let socket =
                 if resolved.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -33,8 +39,12 @@ impl Listener {
     }
 
     /// Binds the port that other nodes connect to, and gives the address that they should use.
-    pub async fn bind_internal(addr: &str, advertise: Advertise) -> Result<(Listener, String)> {
-        let listener = Listener::bind(addr, "--addr").await?;
+    pub async fn bind_internal(
+        addr: &str,
+        advertise: Advertise,
+        security: &Security,
+    ) -> Result<(Listener, String)> {
+        let listener = Listener::bind(addr, "--addr", security).await?;
         let ip = listener.addr.ip();
         let advertised = match (advertise.advertise_addr, addr.rsplit_once(':')) {
             (Some(advertised), _) => advertised,
@@ -43,7 +53,7 @@ impl Listener {
             }
             (None, _) => bail!("other nodes cannot connect to {addr}: give --advertise-addr too"),
         };
-        if !ip.is_loopback() {
+        if !ip.is_loopback() && security.tls.is_none() {
             tracing::warn!("anyone who can reach {addr} can read and change all data");
         }
         Ok((listener, advertised))
@@ -56,10 +66,10 @@ pub struct ClientListeners {
 }
 
 impl ClientListeners {
-    pub async fn bind(ports: &ClientPorts) -> Result<ClientListeners> {
+    pub async fn bind(ports: &ClientPorts, security: &Security) -> Result<ClientListeners> {
         Ok(ClientListeners {
-            mysql: Listener::bind(&ports.mysql_addr, "--mysql-addr").await?,
-            grpc: Listener::bind(&ports.grpc_addr, "--grpc-addr").await?,
+            mysql: Listener::bind(&ports.mysql_addr, "--mysql-addr", security).await?,
+            grpc: Listener::bind(&ports.grpc_addr, "--grpc-addr", security).await?,
         })
     }
 }

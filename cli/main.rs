@@ -2,12 +2,14 @@
 
 mod announcement;
 mod args;
+mod certs;
 mod client;
 mod demo;
 mod http;
 mod import;
 mod listeners;
 mod playground;
+mod security;
 mod server;
 mod shell;
 
@@ -81,6 +83,7 @@ async fn run(cli: Cli) -> Result<()> {
             )
             .await
         }
+        Command::Certs(args) => certs::run(args),
         Command::Sql(args) => shell::run(args).await,
         Command::Import(args) => import::run(args).await,
     }

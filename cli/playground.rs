@@ -3,12 +3,15 @@
 //! Each child reads a pipe that only this process holds, and stops when the pipe closes. So the
 //! children end however this process does, `kill -9` included.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use copra_proto::sql::ERROR_CODE_TRAILER;
 use copra_replication::DataDir;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -20,7 +23,7 @@ use crate::args::{ANY_PORT, PlaygroundArgs};
 
 use crate::client::ClientArgs;
 use crate::listeners::{ClientListeners, Listener};
-use crate::shell::Connection;
+use crate::security::{ROOT_PASSWORD_VARIABLE, SecurityArgs};
 
 const MAX_REPLICAS: u32 = 3;
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,8 +31,9 @@ const LOG_LINES_SHOWN: usize = 10;
 
 pub async fn run(args: PlaygroundArgs, stop: CancellationToken) -> Result<()> {
     // Report a port in use before anything is written.
-    drop(ClientListeners::bind(&args.clients).await?);
-    drop(Listener::bind(&args.http.http_addr, "--http-addr").await?);
+    let security = args.security.load()?;
+    drop(ClientListeners::bind(&args.clients, &security).await?);
+    drop(Listener::bind(&args.http.http_addr, "--http-addr", &security).await?);
     let mut playground = Playground::new(args.data_dir.as_deref())?;
     let serve = async {
         let sql_node = playground.start(&args).await?;
@@ -82,14 +86,14 @@ impl Playground {
     /// Starts every process, waits until the cluster takes statements, and returns the SQL
     /// node's addresses.
     pub async fn start(&mut self, args: &PlaygroundArgs) -> Result<Announcement> {
-        let clients = &args.clients;
+        let (clients, root_password) = (&args.clients, args.root_password.read()?);
         // Every node of an earlier run must start again, since it may hold replicas.
         let kept = |index: u32| self.dir.path().join(format!("kv-node-{index}")).exists();
         let kv_nodes = (1..).take_while(|&index| index <= args.kv_nodes || kept(index)).count();
 
         let mut command = self.stateful("coordinator", "coordinator")?;
         command.args(["--replicas", &args.kv_nodes.min(MAX_REPLICAS).to_string()]);
-        let coordinator = self.spawn("coordinator", command).await?.addr("addr")?;
+        let coordinator = self.spawn("coordinator", command, &args.security).await?.addr("addr")?;
 
         for index in 1..=kv_nodes {
             let name = format!("kv-node-{index}");
@@ -101,7 +105,7 @@ impl Playground {
             if let Some(bytes) = args.storage.row_store_budget {
                 command.args(["--row-store-budget", &bytes.to_string()]);
             }
-            self.spawn(&name, command).await?;
+            self.spawn(&name, command, &args.security).await?;
         }
 
         let mut command = copra("sql-node")?;
@@ -109,15 +113,18 @@ impl Playground {
             .args(["--coordinator", &coordinator, "--http-addr", &args.http.http_addr])
             .args(["--mysql-addr", &clients.mysql_addr, "--grpc-addr", &clients.grpc_addr])
             .args(["--max-connections", &clients.max_connections.to_string()]);
-        let sql_node = self.spawn("sql-node", command).await?;
+        if let Some(password) = root_password {
+            command.env(ROOT_PASSWORD_VARIABLE, OsString::from_vec(password.0));
+        }
+        let sql_node = self.spawn("sql-node", command, &args.security).await?;
 
         // A SQL node answers its first connection once the cluster is whole.
         let grpc_addr = sql_node.addr("grpc")?;
         tokio::select! {
             biased;
             Some(ended) = self.next_exit() => bail!("{ended}"),
-            connection = async { Connection::open(ClientArgs::at(&grpc_addr).connect().await?, None).await } => connection?,
-        };
+            answered = answers(&grpc_addr) => answered?,
+        }
         Ok(sql_node)
     }
 
@@ -127,7 +134,16 @@ impl Playground {
         Ok(command)
     }
 
-    async fn spawn(&mut self, name: &str, mut command: Command) -> Result<Announcement> {
+    async fn spawn(
+        &mut self,
+        name: &str,
+        mut command: Command,
+        security: &SecurityArgs,
+    ) -> Result<Announcement> {
+        if let Some(dir) = &security.certs_dir {
+            command.arg("--certs-dir").arg(dir);
+        }
+        command.args(security.insecure.then_some("--insecure"));
         let log = self.dir.path().join(format!("{name}.log"));
         command.stderr(File::options().create(true).append(true).open(&log)?);
         let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
@@ -177,6 +193,15 @@ impl Member {
         let lines: Vec<&str> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n");
         format!("{} ended ({status}). Its log ends:\n{tail}", self.name)
+    }
+}
+
+/// A refused login is an answer too.
+async fn answers(grpc_addr: &str) -> Result<()> {
+    let mut client = ClientArgs::at(grpc_addr).connect().await?;
+    match client.session(tokio_stream::empty()).await {
+        Err(status) if !status.metadata().contains_key(ERROR_CODE_TRAILER) => Err(status.into()),
+        _ => Ok(()),
     }
 }
 

@@ -11,13 +11,14 @@ use copra_kv_node::{KvNode, KvNodeConfig};
 use copra_proto::env::Env;
 use copra_proto::grpc::GrpcNetwork;
 use copra_proto::service::{LocalNetwork, Network};
+use copra_proto::transport::{self, Port, Security};
 use copra_replication::{DataDir, Fatal};
 use copra_sql_node::SqlNode;
+use copra_sql_node::accounts::Secret;
 use copra_sql_node::protocol::Frontend;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
 
 use crate::announcement::Announcement;
 use crate::args::{CoordinatorArgs, KvNodeArgs, ServeArgs, SqlNodeArgs, StorageArgs};
@@ -26,6 +27,8 @@ use crate::listeners::{ClientListeners, Listener};
 
 /// The address of each role inside `serve`.
 const IN_PROCESS: &str = "local";
+/// Each other node takes a few.
+const MAX_NODE_CONNECTIONS: usize = 65_536;
 /// How long a stopping SQL node waits for open transactions.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 /// Lets the last gRPC replies leave before the process does.
@@ -33,8 +36,9 @@ const LINGER_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Its directory holds one for a coordinator and one for a KV node, which those commands can open.
 pub async fn serve(args: ServeArgs, stop: CancellationToken) -> Result<()> {
-    let listeners = ClientListeners::bind(&args.clients).await?;
-    let monitor = Monitor::start("serve", &args.http).await?;
+    let (security, root_password) = (args.security.load()?, args.root_password.read()?);
+    let listeners = ClientListeners::bind(&args.clients, &security).await?;
+    let monitor = Monitor::start("serve", &args.http, &security).await?;
     let dir = DataDir::open(&args.data_dir, "serve")?;
     let (env, network) = (system(), Arc::new(LocalNetwork::default()));
     let in_process = vec![IN_PROCESS.to_owned()];
@@ -51,7 +55,7 @@ pub async fn serve(args: ServeArgs, stop: CancellationToken) -> Result<()> {
             KvNode::open(&dir.path().join("kv-node"), config, env.clone(), network.clone()).await?;
         network.add_kv(IN_PROCESS, kv_node.service());
         let sql_node = tokio::select! {
-            sql_node = start_sql_node(env, network, &in_process) => sql_node?,
+            sql_node = start_sql_node(env, network, &in_process, root_password) => sql_node?,
             cause = kv_node.failed() => return Err(stopped_by(cause)),
         };
         Ok((kv_node, sql_node))
@@ -63,7 +67,7 @@ pub async fn serve(args: ServeArgs, stop: CancellationToken) -> Result<()> {
     };
     announce_sql("serve", &listeners, &monitor);
 
-    let frontend = Frontend::new(sql_node, args.clients.max_connections);
+    let frontend = Frontend::new(sql_node, args.clients.max_connections, security);
     tokio::select! {
         served = serve_clients(frontend, listeners, &monitor, &stop) => served?,
         cause = kv_node.failed() => return Err(stopped_by(cause)),
@@ -75,13 +79,14 @@ pub async fn serve(args: ServeArgs, stop: CancellationToken) -> Result<()> {
 }
 
 pub async fn coordinator(args: CoordinatorArgs, stop: CancellationToken) -> Result<()> {
-    let (listener, addr) = Listener::bind_internal(&args.addr, args.advertise).await?;
+    let security = args.security.load()?;
+    let (listener, addr) = Listener::bind_internal(&args.addr, args.advertise, &security).await?;
     // One host has many names, so only a different port is sure to be a mistake.
     let port = |addr: &str| addr.rsplit(':').next().map(str::to_owned);
     let is_listed =
         args.peers.is_empty() || args.peers.iter().any(|peer| port(peer) == port(&addr));
     ensure!(is_listed, "--peers must include this coordinator's own address, {addr}");
-    let monitor = Monitor::start("coordinator", &args.http).await?;
+    let monitor = Monitor::start("coordinator", &args.http, &security).await?;
 
     let config = CoordinatorConfig {
         addr,
@@ -94,12 +99,13 @@ pub async fn coordinator(args: CoordinatorArgs, stop: CancellationToken) -> Resu
     Announcement::new("coordinator", &[("addr", listener.addr), ("http", monitor.addr)]).print();
     let (routes, failed, stopped) =
         (coordinator.routes(), coordinator.failed(), coordinator.stop());
-    serve_nodes(listener, routes, &monitor, &stop, failed, stopped).await
+    serve_nodes(listener, &security, routes, &monitor, &stop, failed, stopped).await
 }
 
 pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
-    let (listener, addr) = Listener::bind_internal(&args.addr, args.advertise).await?;
-    let monitor = Monitor::start("kv-node", &args.http).await?;
+    let security = args.security.load()?;
+    let (listener, addr) = Listener::bind_internal(&args.addr, args.advertise, &security).await?;
+    let monitor = Monitor::start("kv-node", &args.http, &security).await?;
     // Opening the node waits for a coordinator, but a locked directory should fail unannounced.
     drop(DataDir::open(&args.data_dir, "kv-node")?);
     Announcement::new("kv-node", &[("addr", listener.addr), ("http", monitor.addr)]).print();
@@ -109,21 +115,32 @@ pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
     let Some(node) = stop.run_until_cancelled(open).await.transpose()? else {
         return Ok(());
     };
-    serve_nodes(listener, node.routes(), &monitor, &stop, node.failed(), node.stop()).await
+    serve_nodes(listener, &security, node.routes(), &monitor, &stop, node.failed(), node.stop())
+        .await
 }
 
 pub async fn sql_node(args: SqlNodeArgs, stop: CancellationToken) -> Result<()> {
-    let listeners = ClientListeners::bind(&args.clients).await?;
-    let monitor = Monitor::start("sql-node", &args.http).await?;
+    let (security, root_password) = (args.security.load()?, args.root_password.read()?);
+    let listeners = ClientListeners::bind(&args.clients, &security).await?;
+    let monitor = Monitor::start("sql-node", &args.http, &security).await?;
     announce_sql("sql-node", &listeners, &monitor);
 
-    let start =
-        start_sql_node(system(), Arc::new(GrpcNetwork::default()), &args.coordinators.addrs);
+    let start = start_sql_node(
+        system(),
+        Arc::new(GrpcNetwork::default()),
+        &args.coordinators.addrs,
+        root_password,
+    );
     let Some(node) = stop.run_until_cancelled(start).await.transpose()? else {
         return Ok(());
     };
-    serve_clients(Frontend::new(node, args.clients.max_connections), listeners, &monitor, &stop)
-        .await
+    serve_clients(
+        Frontend::new(node, args.clients.max_connections, security),
+        listeners,
+        &monitor,
+        &stop,
+    )
+    .await
 }
 
 /// The real machine, with as many open files as it will allow: each client and each run takes one.
@@ -153,9 +170,14 @@ async fn start_sql_node(
     env: Env,
     network: Arc<dyn Network>,
     coordinators: &[String],
+    root_password: Option<Secret>,
 ) -> Result<SqlNode> {
     let kv = KvClient::connect(env.clone(), network, coordinators).await?;
-    Ok(SqlNode::start(kv, env).await?)
+    let node = SqlNode::start(kv, env).await?;
+    if let Some(password) = root_password {
+        node.set_first_root_password(password).await?;
+    }
+    Ok(node)
 }
 
 fn announce_sql(command: &str, listeners: &ClientListeners, monitor: &Monitor) {
@@ -188,13 +210,15 @@ async fn serve_clients(
 /// Serves an internal port until `stop`, and on while `stopped` winds the role down.
 async fn serve_nodes(
     listener: Listener,
+    security: &Security,
     routes: Routes,
     monitor: &Monitor,
     stop: &CancellationToken,
     failed: impl Future<Output = Fatal>,
     stopped: impl Future<Output = ()>,
 ) -> Result<()> {
-    let incoming = TcpIncoming::from(listener.socket).with_nodelay(Some(true));
+    let incoming =
+        transport::accept(listener.socket, Port::Internal, security, MAX_NODE_CONNECTIONS);
     let serving =
         tokio::spawn(copra_proto::grpc::server().add_routes(routes).serve_with_incoming(incoming));
     monitor.set_ready(true);

@@ -15,3 +15,4 @@ pub mod placement;
 pub mod raft;
 pub mod service;
 pub mod sql;
+pub mod transport;

@@ -17,6 +17,9 @@ use crate::session::{self, Activity, Connections, Login, Session};
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_DATABASE: &str = "test";
 
+/// The system variables that show how this node was started.
+type Flags = std::sync::OnceLock<std::collections::BTreeMap<&'static str, copra_compute::Value>>;
+
 /// A SQL node. Cheap to clone. Its background work ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct SqlNode(Arc<Shared>);
@@ -29,6 +32,7 @@ struct Shared {
     open_writers: OpenWriters,
     activity: Activity,
     connections: Arc<Connections>,
+    flags: Flags,
     started: Instant,
 }
 
@@ -41,6 +45,7 @@ impl SqlNode {
             open_writers: OpenWriters::default(),
             activity: Activity::default(),
             connections: Connections::new(ClientId(env.random())),
+            flags: Flags::new(),
             started: Instant::now(),
             kv,
             env,
@@ -113,6 +118,10 @@ impl SqlNode {
 
     pub(crate) fn connections(&self) -> &Connections {
         &self.0.connections
+    }
+
+    pub(crate) fn flags(&self) -> &Flags {
+        &self.0.flags
     }
 
     pub(crate) fn uptime(&self) -> Duration {

@@ -7,11 +7,14 @@ mod server;
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use client::GrpcNetwork;
 pub use server::{coordinator_routes, kv_routes};
-use tonic::transport::{Endpoint, Server};
+use tonic::transport::{ClientTlsConfig, Endpoint, Server};
+
+use crate::transport::Tls;
 
 /// Above the largest Raft entry, cop page or batch of calls that we send.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -25,9 +28,21 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
 
+/// A process is one node with one certificate, which Raft and every other caller must show.
+static DIALING: OnceLock<ClientTlsConfig> = OnceLock::new();
+
+/// Makes every later call to an internal port use mutual TLS.
+pub fn dial_with(tls: &Tls) {
+    DIALING.get_or_init(|| tls.dialing.clone());
+}
+
 /// How to connect to the internal port at `addr` (`host:port`).
 pub fn endpoint(addr: &str) -> Result<Endpoint, tonic::transport::Error> {
-    Ok(Endpoint::from_shared(format!("http://{addr}"))?
+    let endpoint = match DIALING.get() {
+        Some(tls) => Endpoint::from_shared(format!("https://{addr}"))?.tls_config(tls.clone())?,
+        None => Endpoint::from_shared(format!("http://{addr}"))?,
+    };
+    Ok(endpoint
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)

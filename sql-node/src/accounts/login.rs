@@ -14,6 +14,7 @@ use super::password::PasswordHash;
 use super::rights::host_of;
 use super::{Identity, Plugin, ROOT, Secret, pattern};
 use crate::SqlNode;
+use crate::catalog::Catalog;
 
 /// Where a client is, and whether its connection is encrypted.
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +47,13 @@ impl Gate {
     }
 
     /// Finds the account of `user` whose host fits the client most narrowly.
-    pub async fn attempt<'a>(&'a self, user: &'a str, peer: Peer) -> Result<Attempt<'a>> {
-        let catalog = self.node.catalog().latest().await?;
+    pub fn attempt<'a>(&'a self, catalog: &Catalog, user: &'a str, peer: Peer) -> Attempt<'a> {
         let admitting =
             catalog.accounts().filter(|account| account.name.user == user).filter_map(|account| {
                 Some((pattern::host_rank(&account.name.host, peer.ip)?, account))
             });
         let account = admitting.max_by_key(|(rank, _)| *rank).map(|(_, account)| account.clone());
-        Ok(Attempt { gate: self, user, peer, account })
+        Attempt { gate: self, user, peer, account }
     }
 
     /// Runs slow arithmetic for a client that has not logged in, in its turn and off the network's

@@ -11,18 +11,21 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use copra_compute::{Cell, ColumnView, DataType, ErrorCode, Result, SqlError, Value};
+use copra_proto::transport::Security;
 use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::SqlNode;
-use crate::accounts::{Gate, Identity, Peer, ROOT, Secret};
+use crate::accounts::{Gate, Identity, Peer, Privileges, ROOT, Secret};
+use crate::catalog::Catalog;
 use crate::session::{Chunk, KillHandle};
 
 /// What a SQL node's clients share, whichever protocol they speak.
 pub struct Frontend {
     node: SqlNode,
+    security: Security,
     gate: Gate,
     password_key: OnceCell<Arc<mysql::PasswordKey>>,
     max_connections: u32,
@@ -44,8 +47,16 @@ pub struct Statistics {
 }
 
 impl Frontend {
-    pub fn new(node: SqlNode, max_connections: u32) -> Arc<Frontend> {
+    pub fn new(node: SqlNode, max_connections: u32, security: Security) -> Arc<Frontend> {
+        let tls_versions = if security.tls.is_some() { "TLSv1.2,TLSv1.3" } else { "" };
+        let flags: [(_, Value); 3] = [
+            ("max_connections", u64::from(max_connections).into()),
+            ("require_secure_transport", (!security.insecure).into()),
+            ("tls_version", tls_versions.into()),
+        ];
+        node.flags().get_or_init(|| flags.into());
         Arc::new(Frontend {
+            security,
             gate: Gate::new(node.clone()),
             password_key: OnceCell::new(),
             node,
@@ -80,9 +91,27 @@ impl Frontend {
         }
     }
 
+    /// Checks a request for the metrics, which take PROCESS. It goes by the node's copy of the
+    /// accounts, because metrics matter most when the cluster does not answer.
+    pub async fn authorize_monitor(&self, authorization: Option<&[u8]>, peer: Peer) -> Result<()> {
+        let catalog = self.node.catalog().cached();
+        let identity = self.identify_in(&catalog, authorization, peer).await?;
+        identity.rights(&catalog).require_global(Privileges::PROCESS)
+    }
+
+    async fn identify(&self, authorization: Option<&[u8]>, peer: Peer) -> Result<Identity> {
+        self.identify_in(&self.node.catalog().latest().await?, authorization, peer).await
+    }
+
     /// Logs in by the value of an HTTP `authorization` header. Having none is to be `root` with no
     /// password.
-    async fn identify(&self, authorization: Option<&[u8]>, peer: Peer) -> Result<Identity> {
+    async fn identify_in(
+        &self,
+        catalog: &Catalog,
+        authorization: Option<&[u8]>,
+        peer: Peer,
+    ) -> Result<Identity> {
+        self.require_secure(peer)?;
         let (user, password) = match authorization {
             None => (ROOT.to_owned(), Secret::default()),
             Some(header) => basic_credentials(header).ok_or_else(|| {
@@ -91,7 +120,16 @@ impl Frontend {
                 SqlError::new(ErrorCode::AccessDenied, message)
             })?,
         };
-        self.gate.attempt(&user, peer).await?.by_password(password).await
+        self.gate.attempt(catalog, &user, peer).by_password(password).await
+    }
+
+    fn require_secure(&self, peer: Peer) -> Result<()> {
+        if self.security.admits(peer.ip, peer.tls) {
+            return Ok(());
+        }
+        let message =
+            "Connections using insecure transport are prohibited beyond loopback: use TLS";
+        Err(SqlError::new(ErrorCode::SecureTransportRequired, message))
     }
 
     fn admit(&self) -> Result<OwnedSemaphorePermit> {

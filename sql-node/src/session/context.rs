@@ -91,6 +91,9 @@ impl Session {
 
 impl StatementContext<'_> {
     pub fn system_variable(&self, definition: &Definition, global: bool) -> Value {
+        if let Some(value) = self.node.flags().get().and_then(|flags| flags.get(definition.name)) {
+            return value.clone();
+        }
         let state = self.state;
         let database = state.database.as_ref().and_then(|name| self.catalog.database(name));
         let collation =

@@ -13,6 +13,7 @@ mod dispatch;
 mod effects;
 mod information_schema;
 mod interrupt;
+mod limits;
 mod load;
 mod maintenance;
 mod outcome;

@@ -39,7 +39,11 @@ impl PasswordKey {
 impl Connection {
     pub(super) async fn authenticate(&mut self, client: &Credentials) -> Result<Identity, Failure> {
         let frontend = self.frontend.clone();
-        let attempt = frontend.gate.attempt(&client.user, self.peer).await?;
+        let attempt = frontend.gate.attempt(
+            &frontend.node.catalog().latest().await?,
+            &client.user,
+            self.peer,
+        );
         let plugin = attempt.plugin();
         let mut scramble = client.auth_response.clone();
         // An empty password is the same in both plugins, so it needs no switch.

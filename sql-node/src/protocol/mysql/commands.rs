@@ -5,20 +5,27 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_compute::{Collation, DataType, ErrorCode, SqlError};
+use tokio::sync::mpsc;
 
 use super::handshake::Capabilities;
 use super::packet::{Fields, Malformed, PacketWriter, put_lenenc_int};
 use super::parameters::Parameters;
 use super::reply::{self, Trailer};
 use super::rows::{self, Format, RowEncoder};
+use super::upload::{self, Upload};
+use crate::load::offer_file;
 use crate::protocol::{Cells, Failure, Frontend};
-use crate::session::{MAX_ALLOWED_PACKET, Outcome, ResultColumn, Script, Session, Summary};
+use crate::session::{
+    KillHandle, MAX_ALLOWED_PACKET, Outcome, ResultColumn, Script, Session, Summary,
+};
 
 pub const QUIT: u8 = 0x01;
 const INIT_DB: u8 = 0x02;
 const QUERY: u8 = 0x03;
 const FIELD_LIST: u8 = 0x04;
 const STATISTICS: u8 = 0x09;
+const PROCESS_INFO: u8 = 0x0A;
+const PROCESS_KILL: u8 = 0x0C;
 const PING: u8 = 0x0E;
 pub const CHANGE_USER: u8 = 0x11;
 const STMT_PREPARE: u8 = 0x16;
@@ -41,15 +48,30 @@ impl From<Malformed> for Failure {
 pub struct Commands {
     frontend: Arc<Frontend>,
     pub session: Session,
+    kill_handle: KillHandle,
     pub capabilities: Capabilities,
+    uploads: mpsc::Sender<Upload>,
     statements: HashMap<u32, Parameters>,
     /// Held by all of `statements` together, and limited like one packet.
     long_data_bytes: usize,
 }
 
 impl Commands {
-    pub fn new(frontend: Arc<Frontend>, session: Session, capabilities: Capabilities) -> Commands {
-        Commands { frontend, session, capabilities, statements: HashMap::new(), long_data_bytes: 0 }
+    pub fn new(
+        frontend: Arc<Frontend>,
+        session: Session,
+        capabilities: Capabilities,
+        uploads: mpsc::Sender<Upload>,
+    ) -> Commands {
+        Commands {
+            frontend,
+            kill_handle: session.kill_handle(),
+            session,
+            capabilities,
+            uploads,
+            statements: HashMap::new(),
+            long_data_bytes: 0,
+        }
     }
 
     /// Sends the whole reply to one command, be it an error. Fails only if the connection must end.
@@ -72,6 +94,11 @@ impl Commands {
             STMT_EXECUTE => return self.execute(fields, out).await,
             STMT_PREPARE => return Box::pin(self.prepare(fields.rest(), out)).await,
             FIELD_LIST => return Box::pin(self.list_fields(fields, out)).await,
+            PROCESS_INFO => return Box::pin(self.query("SHOW PROCESSLIST".into(), out)).await,
+            PROCESS_KILL => {
+                let text = format!("KILL {}", fields.u32()?);
+                return Box::pin(self.query(text.into(), out)).await;
+            }
             // The client expects no reply to these two, so a fault in one cannot be reported.
             STMT_SEND_LONG_DATA => drop(self.append_long_data(fields)),
             STMT_CLOSE => drop(fields.u32().map(|id| self.close(id))),
@@ -113,7 +140,7 @@ impl Commands {
     async fn query(&mut self, text: Bytes, out: &mut PacketWriter) -> Answered {
         let mut script = Script::new(text);
         loop {
-            let outcome = self.session.execute(&mut script).await?;
+            let outcome = self.execute_next(&mut script, out).await?;
             self.put_outcome(outcome, Format::Text, script.has_more(), out).await?;
             if !script.has_more() {
                 return Ok(());
@@ -122,6 +149,30 @@ impl Commands {
                 self.send(out).await?;
             }
         }
+    }
+
+    async fn execute_next(
+        &mut self,
+        script: &mut Script,
+        out: &mut PacketWriter,
+    ) -> Result<Outcome, Failure> {
+        let ((offer, wanted), patience) = (offer_file(), self.session.net_read_timeout());
+        let offer = self.capabilities.has(Capabilities::LOCAL_FILES).then_some(offer);
+        let transfer = async {
+            match wanted.request().await {
+                Some(file) => Box::pin(upload::fetch(file, &self.uploads, out, patience)).await,
+                None => Ok(()),
+            }
+        };
+        let execution = async {
+            match offer {
+                Some(offer) => self.session.execute_with_file(script, offer).await,
+                None => self.session.execute(script).await,
+            }
+        };
+        let (outcome, transferred) = tokio::join!(execution, transfer);
+        transferred?;
+        Ok(outcome?)
     }
 
     async fn execute(&mut self, mut fields: Fields<'_>, out: &mut PacketWriter) -> Answered {
@@ -268,7 +319,13 @@ impl Commands {
     }
 
     async fn send(&mut self, out: &mut PacketWriter) -> Answered {
-        out.send(self.session.net_write_timeout()).await.map_err(|_| Failure::Disconnected)
+        let (patience, session) = (self.session.net_write_timeout(), &self.kill_handle);
+        tokio::select! {
+            biased;
+            sent = out.send(patience) => sent.map_err(|_| Failure::Disconnected),
+            // A client that has stopped reading must not keep its locks once it is killed.
+            () = session.killed() => Err(Failure::Disconnected),
+        }
     }
 }
 

@@ -1,24 +1,26 @@
 //! One client, from the greeting to the hang-up.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use copra_compute::{ErrorCode, SqlError};
+use copra_proto::transport::HANDSHAKE_TIMEOUT;
 use tokio::net::TcpStream;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::rustls::ServerConnection;
 
 use super::commands::{self, Commands};
 use super::handshake::{self, Capabilities, Credentials, HandshakeResponse, Nonce};
 use super::packet::{Packet, PacketReader, PacketWriter, ReadError};
 use super::reply::{self, Trailer};
+use super::upload;
 use crate::accounts::Peer;
 use crate::protocol::{Failure, Frontend, shutting_down, supervise};
-use crate::session::{Login, MAX_ALLOWED_PACKET, Session, Summary};
+use crate::session::{Login, MAX_ALLOWED_PACKET, Session, Summary, Tls};
 
-/// For each packet of the login, in either direction.
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for the 64 KiB of connection attributes that MySQL allows.
 const MAX_LOGIN_PACKET_BYTES: usize = 80 << 10;
 
@@ -27,17 +29,15 @@ pub struct Connection {
     reader: PacketReader,
     pub writer: PacketWriter,
     pub peer: Peer,
+    tls: Option<Tls>,
     pub nonce: Nonce,
 }
 
-pub async fn run(frontend: Arc<Frontend>, socket: TcpStream, peer: SocketAddr) {
-    if socket.set_nodelay(true).is_err() {
-        return;
-    }
+pub async fn run(frontend: Arc<Frontend>, socket: TcpStream, ip: IpAddr) {
     let (source, sink) = socket.into_split();
     let (reader, writer) = (PacketReader::new(source), PacketWriter::new(sink));
-    let (peer, nonce) = (Peer { ip: peer.ip().to_canonical(), tls: false }, Nonce::random());
-    let mut connection = Connection { frontend, reader, writer, peer, nonce };
+    let (peer, nonce) = (Peer { ip, tls: false }, Nonce::random());
+    let mut connection = Connection { frontend, reader, writer, peer, tls: None, nonce };
 
     let admission = async {
         let vacancy = connection.frontend.admit()?;
@@ -60,36 +60,65 @@ pub async fn run(frontend: Arc<Frontend>, socket: TcpStream, peer: SocketAddr) {
 
 impl Connection {
     async fn converse(&mut self, id: u32) -> Result<(), Failure> {
-        let mut next_user = Some(self.greet(id).await?);
+        let mut next_user = Some(Box::pin(self.greet(id)).await?);
         while let Some(credentials) = next_user {
             let capabilities = credentials.capabilities;
-            let session = self.log_in(id, credentials).await?;
-            next_user =
-                self.serve(Commands::new(self.frontend.clone(), session, capabilities)).await?;
+            let session = Box::pin(self.log_in(id, credentials)).await?;
+            next_user = self.serve(session, capabilities).await?;
         }
         Ok(())
     }
 
     async fn greet(&mut self, id: u32) -> Result<Credentials, Failure> {
-        self.writer.packet(|out| handshake::put_greeting(out, id, &self.nonce, reply::AUTOCOMMIT));
+        let tls = self.frontend.security.tls.clone();
+        let status =
+            if Session::autocommits_at_first(&self.frontend.node) { reply::AUTOCOMMIT } else { 0 };
+        let offered = Capabilities::offered(tls.is_some());
+        self.writer.packet(|out| handshake::put_greeting(out, id, &self.nonce, offered, status));
         let refuse = |message| Err(Failure::Fatal(SqlError::new(ErrorCode::Handshake, message)));
-        match HandshakeResponse::parse(&self.ask().await?.payload) {
-            Ok(HandshakeResponse::Credentials(credentials)) => Ok(credentials),
-            Ok(HandshakeResponse::StartTls) => refuse("This server does not offer TLS"),
-            Err(_) => refuse("Bad handshake"),
+        loop {
+            match (HandshakeResponse::parse(&self.ask().await?.payload), &tls) {
+                (Ok(HandshakeResponse::Credentials(credentials)), _) => {
+                    self.frontend.require_secure(self.peer)?;
+                    return Ok(credentials);
+                }
+                (Ok(HandshakeResponse::StartTls), Some(tls)) if !self.peer.tls => {
+                    let socket =
+                        tokio::io::join(self.reader.take_source(), self.writer.take_sink());
+                    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.mysql.accept(socket)).await
+                    else {
+                        return Err(Failure::Disconnected);
+                    };
+                    self.tls = Some(describe(stream.get_ref().1));
+                    let ((source, sink), sequence) =
+                        (tokio::io::split(stream), self.writer.sequence);
+                    (self.reader, self.writer) =
+                        (PacketReader::new(source), PacketWriter::new(sink));
+                    (self.writer.sequence, self.peer.tls) = (sequence, true);
+                }
+                (Ok(HandshakeResponse::StartTls), None) => {
+                    return refuse("This server does not offer TLS");
+                }
+                _ => return refuse("Bad handshake"),
+            }
         }
     }
 
     async fn log_in(&mut self, id: u32, credentials: Credentials) -> Result<Session, Failure> {
+        let client = credentials.capabilities;
         let login = Login {
             connection_id: id,
             identity: self.authenticate(&credentials).await?,
             database: credentials.database,
-            found_rows: credentials.capabilities.has(Capabilities::FOUND_ROWS),
-            multi_statements: credentials.capabilities.has(Capabilities::MULTI_STATEMENTS),
+            found_rows: client.has(Capabilities::FOUND_ROWS),
+            multi_statements: client.has(Capabilities::MULTI_STATEMENTS),
             collation_id: Some(credentials.collation_id),
         };
-        let session = self.frontend.node.open_session(login).await.map_err(Failure::Fatal)?;
+        let mut session = self.frontend.node.open_session(login).await?;
+        session.tls = self.tls.clone();
+        if client.has(Capabilities::INTERACTIVE) {
+            session.become_interactive()?;
+        }
         let trailer = Trailer::quiet(session.status());
         self.writer.packet(|out| reply::put_ok(out, &Summary::default(), trailer));
         self.send().await?;
@@ -97,8 +126,14 @@ impl Connection {
     }
 
     /// Answers commands until the client leaves, or asks to become another user.
-    async fn serve(&mut self, mut commands: Commands) -> Result<Option<Credentials>, Failure> {
-        let kill_handle = commands.session.kill_handle();
+    async fn serve(
+        &mut self,
+        session: Session,
+        capabilities: Capabilities,
+    ) -> Result<Option<Credentials>, Failure> {
+        let (uploads, mut wanted_uploads) = mpsc::channel(1);
+        let kill_handle = session.kill_handle();
+        let mut commands = Commands::new(self.frontend.clone(), session, capabilities, uploads);
         // These outlive the loop, so that waiting for a command registers nothing anew.
         let mut killed = pin!(kill_handle.killed());
         let mut stopping = pin!(self.frontend.stopping.child_token().cancelled_owned());
@@ -106,17 +141,22 @@ impl Connection {
         loop {
             idle.as_mut().reset(Instant::now() + commands.session.wait_timeout());
             self.writer.sequence = 0;
-            let read = tokio::select! {
+            tokio::select! {
                 biased;
                 () = &mut killed => return Ok(None),
                 () = &mut stopping, if !commands.session.status().in_transaction => {
                     return Err(Failure::Fatal(shutting_down()));
                 }
-                read = self.reader.read(0, MAX_ALLOWED_PACKET) => read,
+                () = self.reader.has_input() => {}
                 () = &mut idle => {
                     let message = "The client was disconnected by the server because of inactivity";
                     return Err(Failure::Fatal(SqlError::new(ErrorCode::ClientInteractionTimeout, message)));
                 }
+            }
+            let read = tokio::select! {
+                biased;
+                read = self.reader.read(0, MAX_ALLOWED_PACKET, commands.session.net_read_timeout()) => read,
+                () = &mut killed => return Ok(None),
             };
             let payload = self.received(read)?.payload;
             match payload.split_first() {
@@ -128,47 +168,72 @@ impl Connection {
                 _ => {}
             }
             let answer = commands.answer(payload, &mut self.writer);
-            supervise(answer, self.reader.closed(), &kill_handle).await?;
+            let client_gone = upload::watch(&mut self.reader, &mut wanted_uploads, &kill_handle);
+            supervise(answer, client_gone, &kill_handle).await?;
         }
     }
 
     /// Sends what is queued and reads the client's next step of the login.
     pub async fn ask(&mut self) -> Result<Packet, Failure> {
         self.send().await?;
-        let read = self.reader.read(self.writer.sequence, MAX_LOGIN_PACKET_BYTES);
-        let read = timeout(LOGIN_TIMEOUT, read).await.map_err(|_| Failure::Disconnected)?;
+        let read = self.reader.read(self.writer.sequence, MAX_LOGIN_PACKET_BYTES, Duration::MAX);
+        let read = timeout(HANDSHAKE_TIMEOUT, read).await.map_err(|_| Failure::Disconnected)?;
         self.received(read)
     }
 
     /// Numbers the reply to follow what was read.
     fn received(&mut self, read: Result<Packet, ReadError>) -> Result<Packet, Failure> {
-        let (sequence, code, message) = match read {
-            Ok(packet) => {
-                self.writer.sequence = packet.reply_sequence;
-                return Ok(packet);
-            }
-            Err(ReadError::Closed | ReadError::Io(_)) => return Err(Failure::Disconnected),
-            Err(ReadError::TooLarge { sequence }) => {
-                let message = "Got a packet bigger than 'max_allowed_packet' bytes";
-                (sequence, ErrorCode::NetPacketTooLarge, message)
-            }
-            Err(ReadError::OutOfOrder { sequence }) => {
-                (sequence, ErrorCode::NetPacketsOutOfOrder, "Got packets out of order")
-            }
-        };
-        self.writer.sequence = sequence;
-        Err(Failure::Fatal(SqlError::new(code, message)))
+        let packet = read.map_err(|error| error.into_failure(&mut self.writer))?;
+        self.writer.sequence = packet.reply_sequence;
+        Ok(packet)
     }
 
     async fn send(&mut self) -> Result<(), Failure> {
-        self.writer.send(LOGIN_TIMEOUT).await.map_err(|_| Failure::Disconnected)
+        self.writer.send(HANDSHAKE_TIMEOUT).await.map_err(|_| Failure::Disconnected)
     }
 
     async fn close_with(mut self, error: SqlError) {
         self.writer.packet(|out| reply::put_error(out, &error));
-        if self.send().await.is_ok() && error.code == ErrorCode::NetPacketTooLarge {
-            drop(self.writer);
-            drop(timeout(LOGIN_TIMEOUT, self.reader.discard_rest()).await);
+        if self.send().await.is_ok() {
+            let linger = async {
+                self.writer.close().await;
+                if error.code == ErrorCode::NetPacketTooLarge {
+                    self.reader.discard_rest().await;
+                }
+            };
+            drop(timeout(HANDSHAKE_TIMEOUT, linger).await);
         }
+    }
+}
+
+fn describe(connection: &ServerConnection) -> Tls {
+    let version = connection.protocol_version().and_then(|version| version.as_str());
+    let cipher = connection.negotiated_cipher_suite().and_then(|cipher| cipher.suite().as_str());
+    Tls {
+        version: version.unwrap_or_default().replace('_', "."),
+        cipher: cipher.unwrap_or_default().replace("TLS13_", "TLS_"),
+    }
+}
+
+impl ReadError {
+    /// Numbers the error that `out` will send.
+    pub fn into_failure(self, out: &mut PacketWriter) -> Failure {
+        let (sequence, code, message) = match self {
+            ReadError::Closed | ReadError::Io(_) => return Failure::Disconnected,
+            ReadError::TooLarge { sequence } => {
+                let message = "Got a packet bigger than 'max_allowed_packet' bytes";
+                (sequence, ErrorCode::NetPacketTooLarge, message)
+            }
+            ReadError::OutOfOrder { sequence } => {
+                (sequence, ErrorCode::NetPacketsOutOfOrder, "Got packets out of order")
+            }
+            ReadError::Stalled { sequence } => (
+                sequence,
+                ErrorCode::NetReadInterrupted,
+                "Got timeout reading communication packets",
+            ),
+        };
+        out.sequence = sequence;
+        Failure::Fatal(SqlError::new(code, message))
     }
 }

@@ -20,9 +20,10 @@ impl Capabilities {
     pub const FOUND_ROWS: u32 = 1 << 1;
     const LONG_FLAG: u32 = 1 << 2;
     pub const CONNECT_WITH_DB: u32 = 1 << 3;
+    pub const LOCAL_FILES: u32 = 1 << 7;
     const IGNORE_SPACE: u32 = 1 << 8;
     pub const PROTOCOL_41: u32 = 1 << 9;
-    const INTERACTIVE: u32 = 1 << 10;
+    pub const INTERACTIVE: u32 = 1 << 10;
     const SSL: u32 = 1 << 11;
     const TRANSACTIONS: u32 = 1 << 13;
     pub const SECURE_CONNECTION: u32 = 1 << 15;
@@ -38,6 +39,7 @@ impl Capabilities {
         | Self::FOUND_ROWS
         | Self::LONG_FLAG
         | Self::CONNECT_WITH_DB
+        | Self::LOCAL_FILES
         | Self::IGNORE_SPACE
         | Self::PROTOCOL_41
         | Self::INTERACTIVE
@@ -50,6 +52,10 @@ impl Capabilities {
         | Self::CONNECT_ATTRS
         | Self::LENENC_AUTH_DATA
         | Self::DEPRECATE_EOF;
+
+    pub fn offered(tls: bool) -> Capabilities {
+        Capabilities(Self::OFFERED | if tls { Self::SSL } else { 0 })
+    }
 
     pub fn has(self, flag: u32) -> bool {
         self.0 & flag != 0
@@ -71,15 +77,21 @@ impl Nonce {
     }
 }
 
-pub fn put_greeting(out: &mut Vec<u8>, connection_id: u32, nonce: &Nonce, status: u16) {
+pub fn put_greeting(
+    out: &mut Vec<u8>,
+    connection_id: u32,
+    nonce: &Nonce,
+    offered: Capabilities,
+    status: u16,
+) {
     out.push(PROTOCOL_VERSION);
     put_c_string(out, SERVER_VERSION.as_bytes());
     out.put_u32_le(connection_id);
     put_c_string(out, &nonce.0[..8]);
-    out.put_u16_le(Capabilities::OFFERED as u16);
+    out.put_u16_le(offered.0 as u16);
     out.push(UTF8MB4_0900_AI_CI);
     out.put_u16_le(status);
-    out.put_u16_le((Capabilities::OFFERED >> 16) as u16);
+    out.put_u16_le((offered.0 >> 16) as u16);
     out.push(NONCE_BYTES as u8 + 1);
     out.put_bytes(0, 10);
     put_c_string(out, &nonce.0[8..]);
@@ -113,7 +125,7 @@ pub struct Credentials {
 #[derive(Debug, PartialEq, Eq)]
 pub enum HandshakeResponse {
     Credentials(Credentials),
-    /// The client wants TLS, which the greeting did not offer.
+    /// The client will send its credentials once TLS has begun.
     StartTls,
 }
 

@@ -1,7 +1,8 @@
 //! The server side of MySQL's client protocol, version 10.
 //!
-//! `connection` logs a client in and reads its commands, `commands` answers each, and the other
-//! modules encode and decode without doing I/O of their own, but for `packet`.
+//! `connection` greets a client and reads its commands, `authentication` checks its password,
+//! `commands` answers each command, and `upload` receives a file for one. The other modules encode
+//! and decode without doing I/O of their own, but for `packet`.
 
 mod authentication;
 mod commands;
@@ -11,28 +12,19 @@ mod packet;
 mod parameters;
 mod reply;
 mod rows;
+mod upload;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use copra_proto::transport::{next_socket, sockets};
 use tokio::net::TcpListener;
 
 pub(super) use self::authentication::PasswordKey;
 use super::Frontend;
 
-/// Accepting fails when the process is out of file descriptors, which trying again at once won't fix.
-const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
-
 pub(super) async fn serve(frontend: &Arc<Frontend>, listener: TcpListener) {
-    while let Some(accepted) = frontend.stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                drop(tokio::spawn(connection::run(frontend.clone(), socket, peer)))
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a MySQL connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY_PAUSE).await;
-            }
-        }
+    let (mut sockets, stopping) = (sockets(listener), &frontend.stopping);
+    while let Some((socket, ip)) = stopping.run_until_cancelled(next_socket(&mut sockets)).await {
+        tokio::spawn(connection::run(frontend.clone(), socket, ip));
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 pub const MAX_FRAME_BYTES: usize = 0xFF_FFFF;
 const HEADER_BYTES: usize = 4;
@@ -27,6 +28,8 @@ pub enum ReadError {
     TooLarge { sequence: u8 },
     #[error("packets arrived out of order")]
     OutOfOrder { sequence: u8 },
+    #[error("the client stopped in the middle of a packet")]
+    Stalled { sequence: u8 },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -48,11 +51,32 @@ impl PacketReader {
         PacketReader { source: Box::new(source), buffer: BytesMut::new() }
     }
 
+    /// Gives up the connection, and what has been read of it but not used.
+    pub fn take_source(&mut self) -> impl AsyncRead + Send + Unpin + use<> {
+        let PacketReader { source, buffer } =
+            std::mem::replace(self, Self::new(tokio::io::empty()));
+        AsyncReadExt::chain(io::Cursor::new(buffer), source)
+    }
+
+    /// Completes when `read` would find something, be it the end. Dropping it loses nothing.
+    pub async fn has_input(&mut self) {
+        if self.buffer.is_empty() {
+            drop(self.receive().await);
+        }
+    }
+
     /// Reads a payload of at most `limit` bytes whose first frame is numbered `sequence`.
-    pub async fn read(&mut self, mut sequence: u8, limit: usize) -> Result<Packet, ReadError> {
+    ///
+    /// Fails if the client stalls for `patience`.
+    pub async fn read(
+        &mut self,
+        mut sequence: u8,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Packet, ReadError> {
         let mut payload = BytesMut::new();
         loop {
-            self.fill(HEADER_BYTES).await?;
+            self.fill(HEADER_BYTES, patience, sequence.wrapping_add(1)).await?;
             let length = self.buffer.get_uint_le(3) as usize;
             let received = self.buffer.get_u8();
             if received != sequence {
@@ -62,7 +86,7 @@ impl PacketReader {
             if payload.len() + length > limit {
                 return Err(ReadError::TooLarge { sequence });
             }
-            self.fill(length).await?;
+            self.fill(length, patience, sequence).await?;
             payload.unsplit(self.buffer.split_to(length));
             if length < MAX_FRAME_BYTES {
                 if payload.len() > MAX_READ_AHEAD_BYTES {
@@ -92,9 +116,16 @@ impl PacketReader {
         }
     }
 
-    async fn fill(&mut self, wanted: usize) -> Result<(), ReadError> {
+    async fn fill(
+        &mut self,
+        wanted: usize,
+        patience: Duration,
+        sequence: u8,
+    ) -> Result<(), ReadError> {
         while self.buffer.len() < wanted {
-            self.receive().await?;
+            timeout(patience, self.receive())
+                .await
+                .map_err(|_| ReadError::Stalled { sequence })??;
         }
         Ok(())
     }
@@ -169,12 +200,25 @@ impl PacketWriter {
     /// Fails if the client stalls for `patience`.
     pub async fn send(&mut self, patience: Duration) -> io::Result<()> {
         for piece in self.buffer[..self.complete].chunks(4 * SEND_AT_BYTES) {
-            tokio::time::timeout(patience, self.sink.write_all(piece)).await??;
+            // TLS holds back some of what it is given until it is flushed.
+            let write = async {
+                self.sink.write_all(piece).await?;
+                self.sink.flush().await
+            };
+            timeout(patience, write).await??;
         }
         self.complete = 0;
         self.buffer.clear();
         self.buffer.shrink_to(4 * SEND_AT_BYTES);
-        self.sink.flush().await
+        Ok(())
+    }
+
+    pub async fn close(&mut self) {
+        drop(self.sink.shutdown().await);
+    }
+
+    pub fn take_sink(&mut self) -> impl AsyncWrite + Send + Unpin + use<> {
+        std::mem::replace(&mut self.sink, Box::new(tokio::io::sink()))
     }
 }
 
@@ -277,6 +321,9 @@ impl<'a> Fields<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn reader_of(bytes: Vec<u8>) -> PacketReader {
@@ -302,24 +349,25 @@ mod tests {
             assert_eq!(bytes.len(), length + frames * HEADER_BYTES + 8);
 
             let mut reader = reader_of(bytes);
-            let packet = reader.read(0, usize::MAX).await.unwrap();
+            let packet = reader.read(0, usize::MAX, Duration::MAX).await.unwrap();
             assert!(packet.payload == payload, "a payload of {length} bytes changed");
             assert_eq!(usize::from(packet.reply_sequence), frames);
-            assert_eq!(reader.read(0, usize::MAX).await.unwrap().payload, "next");
+            assert_eq!(reader.read(0, usize::MAX, Duration::MAX).await.unwrap().payload, "next");
         }
     }
 
     #[tokio::test]
     async fn a_header_alone_allocates_nothing_large() {
         let mut reader = reader_of(vec![0xFE, 0xFF, 0xFF, 0, 1, 2, 3]);
-        assert!(matches!(reader.read(0, usize::MAX).await, Err(ReadError::Closed)));
+        assert!(matches!(reader.read(0, usize::MAX, Duration::MAX).await, Err(ReadError::Closed)));
         assert!(reader.buffer.capacity() < 64 << 10);
     }
 
     #[tokio::test]
     async fn oversized_and_misnumbered_packets_are_refused() {
-        let read =
-            async |sequence, limit| reader_of(framed(&[b"12345"])).read(sequence, limit).await;
+        let read = async |sequence, limit| {
+            reader_of(framed(&[b"12345"])).read(sequence, limit, Duration::MAX).await
+        };
         assert!(read(0, 5).await.is_ok());
         assert!(matches!(read(0, 4).await, Err(ReadError::TooLarge { sequence: 1 })));
         assert!(matches!(read(1, 5).await, Err(ReadError::OutOfOrder { sequence: 1 })));
@@ -329,8 +377,25 @@ mod tests {
     async fn watching_for_a_hang_up_keeps_pipelined_input() {
         let mut reader = reader_of(framed(&[b"one", b"two"]));
         reader.closed().await;
-        assert_eq!(reader.read(0, 10).await.unwrap().payload, "one");
-        assert_eq!(reader.read(0, 10).await.unwrap().payload, "two");
+        assert_eq!(reader.read(0, 10, Duration::MAX).await.unwrap().payload, "one");
+        assert_eq!(reader.read(0, 10, Duration::MAX).await.unwrap().payload, "two");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_input_makes_the_reader_hold_more_than_it_was_sent(
+            input in prop::collection::vec(prop_oneof![0..4u8, Just(0xFF), any::<u8>()], 0..64),
+        ) {
+            let mut reader = reader_of(input.clone());
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+            let mut delivered = 0;
+            while let Ok(packet) = runtime.block_on(reader.read(0, usize::MAX, Duration::MAX)) {
+                delivered += HEADER_BYTES + packet.payload.len();
+            }
+            prop_assert!(delivered <= input.len() && reader.buffer.capacity() < 64 << 10);
+        }
     }
 
     #[test]

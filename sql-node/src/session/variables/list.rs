@@ -1,5 +1,7 @@
 //! Every system variable. One whose value could change a result is either honoured or fixed.
 
+use copra_proto::transport::HANDSHAKE_TIMEOUT;
+
 use super::super::{MAX_ALLOWED_PACKET, MAX_PREPARED_STATEMENTS, SERVER_VERSION};
 
 pub(in crate::session) struct Definition {
@@ -87,6 +89,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     computed("collation_database", COLLATION),
     settable("collation_server", COLLATION),
     fixed("completion_type", Kind::Text("NO_CHAIN")),
+    read_only("connect_timeout", number(HANDSHAKE_TIMEOUT.as_secs())),
     settable("copra_auto_analyze", ON),
     settable("copra_pushdown", ON),
     settable("copra_query_memory", Kind::Number { default: 1 << 30, min: 1 << 16, max: u64::MAX }),
@@ -129,10 +132,12 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     read_only("lower_case_file_system", OFF),
     read_only("lower_case_table_names", number(0)),
     fixed("max_allowed_packet", number(MAX_ALLOWED_PACKET as u64)),
+    read_only("max_connections", number(0)),
     fixed("max_error_count", number(1024)),
     settable("max_execution_time", Kind::Number { default: 0, min: 0, max: u32::MAX as u64 }),
     settable("max_heap_table_size", number(16 << 20)),
     read_only("max_prepared_stmt_count", number(MAX_PREPARED_STATEMENTS as u64)),
+    read_only("max_user_connections", number(0)),
     fixed("net_buffer_length", number(16384)),
     settable("net_read_timeout", seconds(30)),
     settable("net_write_timeout", seconds(60)),
@@ -141,6 +146,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     read_only("performance_schema", OFF),
     read_only("protocol_version", number(10)),
     read_only("read_only", OFF),
+    read_only("require_secure_transport", ON),
     settable("session_track_schema", ON),
     settable("session_track_system_variables", Kind::Text("")),
     read_only("socket", Kind::Text("")),
@@ -157,6 +163,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     settable("sql_warnings", OFF),
     read_only("system_time_zone", Kind::Text("UTC")),
     settable("time_zone", Kind::Text("SYSTEM")),
+    read_only("tls_version", Kind::Text("")),
     settable("tmp_table_size", number(16 << 20)),
     settable("transaction_isolation", ISOLATION),
     settable("transaction_read_only", OFF),

@@ -37,6 +37,7 @@ pub(super) struct Config {
     pub query_memory_bytes: usize,
     pub transaction_memory_bytes: usize,
     pub wait_timeout: Duration,
+    pub net_read_timeout: Duration,
     pub net_write_timeout: Duration,
     pub records_notes: bool,
 }
@@ -105,6 +106,7 @@ impl Variables {
             query_memory_bytes: number("copra_query_memory")?.try_into().unwrap_or(usize::MAX),
             transaction_memory_bytes: number("copra_transaction_memory")? as usize,
             wait_timeout: Duration::from_secs(number("wait_timeout")?),
+            net_read_timeout: Duration::from_secs(number("net_read_timeout")?),
             net_write_timeout: Duration::from_secs(number("net_write_timeout")?),
             records_notes: flag("sql_notes")?,
         })

@@ -1,0 +1,27 @@
+//! How a node's ports are opened and protected, below any protocol.
+
+mod accept;
+mod stream;
+mod tls;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub use self::accept::{HANDSHAKE_TIMEOUT, Port, accept, next_socket, sockets};
+pub use self::stream::{Busy, Origin, Stream};
+pub use self::tls::{CA_FILE, NODE_NAME, Tls, TlsError};
+
+/// What a node demands of the connections that it takes.
+#[derive(Clone, Default)]
+pub struct Security {
+    pub tls: Option<Arc<Tls>>,
+    /// Clients beyond loopback may do without TLS.
+    pub insecure: bool,
+}
+
+impl Security {
+    /// Whether a client at `ip` may send a password or be sent data.
+    pub fn admits(&self, ip: IpAddr, encrypted: bool) -> bool {
+        encrypted || self.insecure || ip.is_loopback()
+    }
+}
