@@ -11,7 +11,7 @@ use super::goals::Goal;
 use super::nodes::Nodes;
 
 /// What an empty region weighs, so that small regions are spread by their number.
-const EMPTY_REGION_BYTES: u64 = 16 << 20;
+pub(super) const EMPTY_REGION_BYTES: u64 = 16 << 20;
 const SHORTFALLS_LISTED: usize = 100;
 
 pub(super) struct Share<'a> {

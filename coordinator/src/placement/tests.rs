@@ -246,7 +246,8 @@ fn a_hundred_nodes_take_in_new_ones_and_get_over_a_loss() {
     world.kill(99);
     let status = world.wait_out_the_lost();
     assert_eq!((status.under_replicated, world.fewest_zones()), (0, 3));
-    assert!(spread_of(&status.nodes[..99], |node| node.size_bytes) < 1.25);
+    let weight = |node: &NodeSummary| node.size_bytes + node.replicas * survey::EMPTY_REGION_BYTES;
+    assert!(spread_of(&status.nodes[..99], weight) < 1.15);
     assert!(spread_of(&status.nodes[..99], |node| node.leaders) < 1.35);
     let rounds = (world.now - started.1 - POLICY.replace_after).div_duration_f64(ROUND);
     let each = started.0.elapsed().div_f64(rounds);
