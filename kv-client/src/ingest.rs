@@ -8,12 +8,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::buffer::{check_key, check_value};
 use crate::commit::first_prewrite;
 use crate::snapshot::PARALLEL_REGIONS;
-use crate::waiting::{Caller, Slice};
+use crate::waiting::Caller;
 use crate::{Result, Snapshot};
 
 impl Snapshot {
-    /// Writes each of the sorted, distinct entries unless its key has a value or has been written
-    /// since the snapshot. Returns the keys left out that now have another value, or none.
+    /// Writes each of the sorted, distinct entries unless its key has a value, is locked, or has
+    /// been written since the snapshot. Returns the keys left out that now have another value, or none.
     ///
     /// It takes no locks, is not atomic, and is safe to repeat. Later snapshots see the entries.
     pub async fn ingest(
@@ -36,14 +36,14 @@ impl Snapshot {
         let (mut caller, mut differing) = (Caller::reader(&self.client), Vec::new());
         while let Some(first) = rest.first() {
             let (start_ts, mut sent) = (self.client.timestamp().await?.ts, 0);
-            let ingest = |region: &KeyRange, slice: Slice| {
+            let ingest = |region: &KeyRange, _| {
                 let mutations = first_prewrite(region.select(rest, |put| &put.key)).to_vec();
                 sent = mutations.len();
                 let writes = Prewrite {
                     start_ts,
                     mutations,
+                    owner: self.lease.owner(),
                     one_phase: true,
-                    wait_ms: slice.wait_ms,
                     ..Prewrite::default()
                 };
                 Ingest { writes, since: self.ts() }

@@ -25,12 +25,12 @@ pub struct Snapshot {
     now: Now,
     /// The spilled writes that it shows on top.
     pub(crate) own: Option<Own>,
-    _lease: Arc<Lease>,
+    pub(crate) lease: Arc<Lease>,
 }
 
 impl Snapshot {
     pub(crate) fn new(client: KvClient, now: Now, lease: Lease) -> Self {
-        Self { client, now, own: None, _lease: Arc::new(lease) }
+        Self { client, now, own: None, lease: Arc::new(lease) }
     }
 
     pub(crate) fn with_own(&self, own: Option<Own>) -> Self {

@@ -236,7 +236,7 @@ fn load(
         return Err(Fatal::new("it has runs but no metadata; restore the directory or empty it"));
     }
     let manifests = Manifest::load_all(meta)?;
-    let listed = manifests.iter().flat_map(|manifest| &manifest.runs);
+    let listed = manifests.iter().flat_map(Manifest::all_runs);
     let storage = Storage::open(files, cache_bytes, listed).map_err(Fatal::new)?;
     Ok((identity, manifests, storage))
 }

@@ -73,23 +73,27 @@ impl Service {
             Call::Get(get) => replica.get(get).await.map(Reply::Get),
             Call::Scan(scan) => replica.scan(scan).await.map(Reply::Scan),
             Call::Lock(lock) => replica.lock(lock).await.map(Reply::Lock),
-            Call::Unlock(unlock) => replica.unlock(unlock.start_ts).map(Reply::Unlock),
+            Call::Unlock(unlock) => replica.unlock(unlock).map(Reply::Unlock),
             Call::Prewrite(prewrite) => replica.prewrite(prewrite).await.map(Reply::Prewrite),
             Call::Commit(commit) => replica.commit(commit).await.map(Reply::Commit),
             Call::Rollback(rollback) => replica.roll_back(rollback).await.map(Reply::Rollback),
             Call::CheckStatus(check) => replica.check_status(check).await.map(Reply::CheckStatus),
             Call::Fence(fence) => replica.fence(fence.schema).await.map(Reply::Fence),
             Call::Describe(_) => replica.describe().await.map(Reply::Describe),
-            Call::Stage(_)
-            | Call::Undo(_)
-            | Call::Seal(_)
-            | Call::Ingest(_)
-            | Call::DropRange(_)
-            | Call::Vacuum(_)
-            | Call::ListRuns(_)
-            | Call::TransferLeader(_) => {
-                Err(Reason::Failed("this node does not serve the call".into()))
-            }
+            Call::Stage(stage) => replica.stage(stage).await.map(Reply::Stage),
+            Call::Undo(undo) => replica.undo(undo).await.map(Reply::Undo),
+            Call::Seal(seal) => replica.seal(seal).await.map(Reply::Seal),
+            Call::Ingest(ingest) => replica.ingest(ingest).await.map(Reply::Ingest),
+            Call::DropRange(dropped) => replica.drop_range(dropped).await.map(Reply::DropRange),
+            Call::ListRuns(list) => replica.list_runs(list).await.map(Reply::ListRuns),
+            Call::Vacuum(vacuum) => self
+                .to_the_end(async move { replica.vacuum(vacuum).await })
+                .await
+                .map(Reply::Vacuum),
+            Call::TransferLeader(transfer) => self
+                .to_the_end(async move { replica.transfer_leader(transfer.to).await })
+                .await
+                .map(Reply::TransferLeader),
             Call::Split(split) => self
                 .to_the_end(async move { replica.split(split.keys).await })
                 .await

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use copra_proto::coordinator::ReportWait;
 use copra_proto::ids::RegionId;
+use copra_proto::kv::Unlock;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::region::{Replica, Replicas};
@@ -17,6 +18,8 @@ const FLUSH_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const COMPACTION_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const SPLIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const LOCK_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// Speeding reads up is worth a flush at most this often.
+const MIN_ROW_STORE_AGE: Duration = Duration::from_millis(250);
 /// A row store is flushed at this age, which bounds what a restart replays.
 const MAX_ROW_STORE_AGE: Duration = Duration::from_secs(60);
 
@@ -35,15 +38,16 @@ async fn flush(replicas: Arc<Replicas>) {
     let mut unflushed_since = BTreeMap::<RegionId, Instant>::new();
     loop {
         let _ = timeout(FLUSH_CHECK_INTERVAL, context.flush_wanted.notified()).await;
-        let sized =
-            replicas.all().into_iter().map(|replica| (replica.store.row_store_bytes(), replica));
+        let sized = replicas.all().into_iter().map(|replica| (replica.row_store_bytes(), replica));
         let mut unflushed: Vec<_> = sized.filter(|(bytes, _)| *bytes > 0).collect();
         unflushed.sort_by_key(|(bytes, _)| Reverse(*bytes));
         for (bytes, replica) in unflushed {
             let since = *unflushed_since.entry(replica.region.id).or_insert_with(Instant::now);
             let pressed = context.storage.row_store_bytes() > context.config.row_store_bytes / 2;
-            let due =
-                bytes > context.config.region_bytes / 2 || since.elapsed() > MAX_ROW_STORE_AGE;
+            let due = bytes > context.config.region_bytes / 2
+                || since.elapsed() > MAX_ROW_STORE_AGE
+                || (since.elapsed() > MIN_ROW_STORE_AGE
+                    && replica.store.wants_flush(replica.safe_point()));
             if pressed || (due && !replica.has_large_prewrites()) {
                 replica.flush_or_warn().await;
                 unflushed_since.remove(&replica.region.id);
@@ -56,6 +60,9 @@ async fn compact(replicas: Arc<Replicas>) {
     loop {
         let mut worked = false;
         for replica in replicas.all() {
+            if let Err(error) = replica.discard_dropped().await {
+                tracing::warn!("region {} could not drop a range: {error}", replica.region.id);
+            }
             match replica.compact(Compaction::AsNeeded).await {
                 Ok(compacted) => worked |= compacted,
                 Err(error) => {
@@ -80,9 +87,7 @@ async fn split(replicas: Arc<Replicas>) {
             if replica.group.leading_term().is_none() || found_small_at.get(&id) == Some(&applied) {
                 continue;
             }
-            let view = replica.store.view();
-            let oversized = view.size(&replica.region.range).bytes > limit;
-            let keys = if oversized { view.split_keys(limit / 2) } else { Vec::new() };
+            let keys = replica.split_keys(limit);
             if keys.is_empty() {
                 found_small_at.insert(id, applied);
             } else if let Err(refusal) = replica.split(keys).await {
@@ -103,11 +108,14 @@ async fn sweep_row_locks(replicas: Arc<Replicas>) {
 }
 
 async fn drop_orphans(replicas: &Replicas, replica: &Replica) {
-    for holder in replica.row_lock_holders() {
-        let start_ts = holder.start_ts;
-        let question = ReportWait { waiter: None, holders: vec![holder] };
-        let Ok(verdict) = replicas.context.coordinator.call(question).await else { return };
-        if !verdict.dead.is_empty() && replica.unlock(start_ts).is_err() {
+    let holders = replica.row_lock_holders();
+    if holders.is_empty() || replica.group.leading_term().is_none() {
+        return;
+    }
+    let question = ReportWait { waiter: None, holders };
+    let Ok(verdict) = replicas.context.coordinator.call(question).await else { return };
+    for dead in verdict.dead {
+        if replica.unlock(Unlock { start_ts: dead.start_ts, keys: Vec::new() }).is_err() {
             return;
         }
     }

@@ -1,40 +1,76 @@
 //! What a region's Raft entries hold. This is stored format.
 
+use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Commit, NewRegions, Prewrite, Rollback, SchemaVersion};
+use copra_proto::kv::{
+    Commit, DropRange, Lock, NewRegions, Prewrite, Rollback, SchemaVersion, Seal, Undo,
+};
+use copra_proto::metadata::Empty;
+use prost::Message;
+
+/// The protobuf key of [`Command::writes`].
+const WRITES_KEY: u8 = (2 << 3) | 2;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Command {
     /// The region version that it was checked against. Under any other it is skipped.
     #[prost(uint64, required, tag = "1")]
     pub version: u64,
-    #[prost(oneof = "Action", tags = "2, 3, 4, 5, 6, 7")]
+    /// For `Prewrite`, `OnePhase` and `Stage`.
+    #[prost(message, optional, tag = "2")]
+    pub writes: Option<Prewrite>,
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub action: Option<Action>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub(super) enum Action {
-    #[prost(message, tag = "2")]
-    Prewrite(Prewrite),
     #[prost(message, tag = "3")]
-    OnePhase(OnePhase),
+    Prewrite(Empty),
+    /// The commit timestamp.
     #[prost(message, tag = "4")]
-    Commit(Commit),
+    OnePhase(Timestamp),
     #[prost(message, tag = "5")]
-    Rollback(Rollback),
+    Commit(Commit),
     #[prost(message, tag = "6")]
+    Rollback(Rollback),
+    #[prost(message, tag = "7")]
     Fence(SchemaVersion),
     /// The regions that replace this one, in key order. The last has its id.
-    #[prost(message, tag = "7")]
+    #[prost(message, tag = "8")]
     Split(NewRegions),
+    /// The step.
+    #[prost(uint32, tag = "9")]
+    Stage(u32),
+    #[prost(message, tag = "10")]
+    Undo(Undo),
+    #[prost(message, tag = "11")]
+    Seal(Seal),
+    #[prost(message, tag = "12")]
+    DropRange(DropRange),
+    #[prost(message, tag = "13")]
+    HandOver(HandOver),
 }
 
+/// Some of the row locks of the leader of `term`, for the leader of the next.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct OnePhase {
-    #[prost(message, required, tag = "1")]
-    pub writes: Prewrite,
-    #[prost(message, required, tag = "2")]
-    pub commit_ts: Timestamp,
+pub(super) struct HandOver {
+    #[prost(uint64, required, tag = "1")]
+    pub term: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub locks: Vec<Lock>,
+}
+
+impl Command {
+    /// The bytes of a command, made without cloning its mutations.
+    pub fn entry(version: u64, action: Action, writes: Option<&Prewrite>) -> Bytes {
+        let mut bytes = Self { version, writes: None, action: Some(action) }.encode_to_vec();
+        if let Some(writes) = writes {
+            bytes.push(WRITES_KEY);
+            bytes.extend(writes.encode_length_delimited_to_vec());
+        }
+        bytes.into()
+    }
 }
 
 #[cfg(test)]
@@ -42,7 +78,6 @@ mod tests {
     use copra_proto::ids::ClientId;
     use copra_proto::kv::{Mutation, Op};
     use copra_proto::metadata::Owner;
-    use prost::Message;
 
     use super::*;
 
@@ -64,16 +99,16 @@ mod tests {
             one_phase: true,
             wait_ms: 0,
         };
-        let action = Action::OnePhase(OnePhase { writes, commit_ts: Timestamp(10) });
         let golden: &[&[u8]] = &[
-            &[0x08, 3, 0x1a, 43, 0x0a, 37],
+            &[0x08, 3, 0x22, 2, 0x08, 10, 0x12, 37],
             &[0x0a, 2, 0x08, 5],
             &[0x12, 6, 0x0a, 2, 0x08, 6, 0x10, 7],
             &[0x1a, 1, b'k'],
             &[0x22, 10, 0x0a, 1, b'k', 0x10, 0, 0x1a, 1, b'v', 0x20, 4],
             &[0x2a, 4, 0x08, 8, 0x10, 9, 0x30, 1, 0x38, 0],
-            &[0x12, 2, 0x08, 10],
         ];
-        assert_eq!(Command { version: 3, action: Some(action) }.encode_to_vec(), golden.concat());
+        let entry = Command::entry(3, Action::OnePhase(Timestamp(10)), Some(&writes));
+        assert_eq!(entry, golden.concat());
+        assert_eq!(Command::decode(entry).unwrap().writes, Some(writes));
     }
 }

@@ -1,14 +1,32 @@
 //! Flush and compaction: sync the files, then write the manifest, and only then let the log go.
-//! Each replica does both on its own schedule.
+//! Each replica does both on its own schedule, to its store and to those of large transactions.
 
+use std::sync::Arc;
+
+use copra_proto::ids::Timestamp;
 use copra_replication::Fatal;
 
 use super::{Manifest, Replica};
-use crate::storage::{Compaction, RunChange};
+use crate::storage::{Compaction, RegionStore, Rewrite, RunChange, StorageError};
+use crate::txn::StoredStaged;
 
 const SMALL_PREWRITE_BYTES: usize = 256 << 10;
 
+/// A store, with the start timestamp of its transaction unless it is the region's own.
+pub(super) type Store = (Option<Timestamp>, Arc<RegionStore>);
+
 impl Replica {
+    /// The region's own first.
+    pub(super) fn stores(&self) -> Vec<Store> {
+        let state = self.state.lock();
+        let staged = state.transactions.staged.iter().map(|(ts, s)| (Some(*ts), s.store.clone()));
+        std::iter::once((None, self.store.clone())).chain(staged).collect()
+    }
+
+    pub fn row_store_bytes(&self) -> u64 {
+        self.stores().iter().map(|(_, store)| store.row_store_bytes()).sum()
+    }
+
     /// Makes everything that has been applied durable without the log.
     pub async fn flush(&self) -> Result<(), Fatal> {
         self.flush_holding(&mut *self.durable.lock().await).await
@@ -24,55 +42,98 @@ impl Replica {
     pub(super) async fn flush_holding(&self, durable: &mut Manifest) -> Result<(), Fatal> {
         let mut manifest = Manifest::empty(self.region.clone());
         manifest.safe_point = self.context.safe_point();
-        let (flush, ledger) = {
+        let (flushes, ledger) = {
             let _applying = self.applying.lock();
             let mut state = self.state.lock();
             if state.retired || state.applied == durable.applied {
                 return Ok(());
             }
             manifest.applied = state.applied;
-            state.transactions.ledger.forget_rollbacks_below(manifest.safe_point);
+            state.transactions.ledger.forget_marks_below(manifest.safe_point);
             let ledger = state.transactions.ledger.clone();
+            let headers = state.transactions.staged.values().map(|staged| staged.header.clone());
+            manifest.staged = headers.map(|header| StoredStaged { header, runs: vec![] }).collect();
             drop(state);
-            (self.store.freeze(), ledger)
+            let freeze = |(owner, store): Store| (store.freeze(), owner, store);
+            (self.stores().into_iter().map(freeze).collect::<Vec<_>>(), ledger)
         };
-        let (change, ledger) =
-            self.context.env.blocking(move || (flush.write(), (&ledger).into())).await;
+        let write = move || {
+            let changes =
+                flushes.into_iter().map(|(flush, owner, store)| Ok((owner, store, flush.write()?)));
+            (changes.collect::<Result<Vec<_>, StorageError>>(), (&ledger).into())
+        };
+        let (changes, ledger) = self.context.env.blocking(write).await;
         manifest.ledger = ledger;
-        self.replace_runs(durable, manifest, change.map_err(Fatal::new)?).await?;
+        self.replace_runs(durable, manifest, changes.map_err(Fatal::new)?).await?;
         self.group.set_durable(durable.applied);
         Ok(())
     }
 
-    /// Runs one compaction if one is due, and tells whether it did.
+    /// Runs one compaction of each store that is due for one, and tells whether any was.
     pub async fn compact(&self, how: Compaction) -> Result<bool, Fatal> {
+        let mut compacted = false;
+        for store in self.stores() {
+            let plan = |store: &RegionStore, safe_point| store.plan_compaction(safe_point, how);
+            compacted |= self.rewrite(store, plan).await?;
+        }
+        Ok(compacted)
+    }
+
+    /// The node's safe point, unless this replica has yet to learn what became of an older write.
+    pub fn safe_point(&self) -> Timestamp {
+        let published = self.context.safe_point();
+        let oldest = self.state.lock().transactions.oldest_holder();
+        oldest.map_or(published, |holder| holder.start_ts.min(published))
+    }
+
+    /// Carries out what `plan` makes of the store and its safe point, and tells whether it did.
+    pub(super) async fn rewrite(
+        &self,
+        (owner, store): Store,
+        plan: impl FnOnce(&RegionStore, Timestamp) -> Option<Rewrite>,
+    ) -> Result<bool, Fatal> {
         let _compacting = self.compacting.lock().await;
-        let safe_point = self.context.safe_point();
-        let Some(compaction) = self.store.plan_compaction(safe_point, how) else {
-            return Ok(false);
-        };
-        let change = self.context.env.blocking(|| compaction.write()).await.map_err(Fatal::new)?;
+        // A savepoint may go back to any step.
+        let safe_point = if owner.is_some() { Timestamp::ZERO } else { self.safe_point() };
+        let Some(rewrite) = plan(&store, safe_point) else { return Ok(false) };
+        let change = self.context.env.blocking(|| rewrite.write()).await.map_err(Fatal::new)?;
 
         let mut durable = self.durable.lock().await;
-        if self.state.lock().retired {
+        let is_gone = {
+            let state = self.state.lock();
+            state.retired || owner.is_some_and(|ts| !state.transactions.staged.contains_key(&ts))
+        };
+        if is_gone {
             return Ok(false);
         }
         let mut manifest = durable.clone();
         manifest.safe_point = manifest.safe_point.max(safe_point);
-        self.replace_runs(&mut durable, manifest, change).await?;
+        self.replace_runs(&mut durable, manifest, vec![(owner, store, change)]).await?;
         Ok(true)
     }
 
-    /// Must not be cancelled: the store and `durable` would fall behind sled.
-    async fn replace_runs(
+    /// Must not be cancelled: the stores and `durable` would fall behind sled.
+    pub(super) async fn replace_runs(
         &self,
         durable: &mut Manifest,
         mut manifest: Manifest,
-        mut change: RunChange,
+        mut changes: Vec<(Option<Timestamp>, Arc<RegionStore>, RunChange)>,
     ) -> Result<(), Fatal> {
-        manifest.runs = self.store.prepare(&mut change);
+        for (owner, store, change) in &mut changes {
+            let listed = match *owner {
+                None => &mut manifest.runs,
+                Some(start_ts) => {
+                    let mut staged = manifest.staged.iter_mut();
+                    let stored = staged.find(|stored| stored.header.start_ts == start_ts);
+                    &mut stored.expect("a store with runs is in the manifest").runs
+                }
+            };
+            *listed = store.prepare(change);
+        }
         Manifest::save_all(&self.context, &[&manifest]).await?;
-        self.store.install(change);
+        for (_, store, change) in changes {
+            store.install(change);
+        }
         *durable = manifest;
         self.context.flushed.notify_waiters();
         Ok(())

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Op, Prewrite, Reason};
+use copra_proto::kv::{Commit, Op, Prewrite, Reason, Rollback};
 use copra_proto::metadata::Peer;
 use copra_replication::{Fatal, Snapshot, SnapshotError, StateMachine};
 use prost::Message;
 
-use super::command::{Action, Command, OnePhase};
+use super::command::{Action, Command};
 use super::{Replica, Replicas, stale};
-use crate::storage::{Kind, Write};
+use crate::storage::{Kind, RegionStore, Write};
 
 /// Work on more than this leaves the threads that drive Raft and the network.
 const INLINE_ENTRY_BYTES: usize = 64 << 10;
@@ -42,7 +42,7 @@ impl StateMachine for Machine {
             true => env.blocking(|| Command::decode(data)).await,
             false => Command::decode(data),
         };
-        let Ok(Command { version, action: Some(action) }) = command else {
+        let Ok(Command { version, writes, action: Some(action) }) = command else {
             let region = replica.region.id;
             return Err(Fatal::new(format!(
                 "entry {index} of region {region} is of an unknown kind"
@@ -52,18 +52,33 @@ impl StateMachine for Machine {
             replica.state.lock().applied = index;
             return Ok(Err(stale()));
         }
-        if let Action::Split(pieces) = action {
-            return self.split(index, pieces.regions).await.map(Ok);
+        let is_staged = |start_ts| replica.state.lock().transactions.staged.contains_key(&start_ts);
+        match action {
+            Action::Split(pieces) => self.split(index, pieces.regions).await?,
+            Action::Undo(undo) => replica.apply_undo(index, undo).await?,
+            Action::Commit(Commit { start_ts, commit_ts }) if is_staged(start_ts) => {
+                replica.end_staged(index, start_ts, Some(commit_ts)).await;
+            }
+            Action::Rollback(Rollback { start_ts }) if is_staged(start_ts) => {
+                replica.end_staged(index, start_ts, None).await;
+            }
+            action => {
+                let writes = writes.unwrap_or_default();
+                return Ok(match large || replica.commits_many_keys(&action) {
+                    true => env.blocking(move || replica.apply(index, action, writes)).await,
+                    false => replica.apply(index, action, writes),
+                });
+            }
         }
-        Ok(match large || replica.commits_many_keys(&action) {
-            true => env.blocking(move || replica.apply(index, action)).await,
-            false => replica.apply(index, action),
-        })
+        Ok(Ok(()))
     }
 
     fn set_leading(&mut self, term: Option<u64>) {
         match term {
-            Some(_) => self.replica.context.regions_changed.notify_one(),
+            Some(term) => {
+                self.replica.state.lock().begin_leading(term);
+                self.replica.context.regions_changed.notify_one();
+            }
             None => self.replica.abdicate(&mut self.replica.state.lock()),
         }
     }
@@ -91,57 +106,65 @@ impl Replica {
         prewrite.is_some_and(|prewrite| prewrite.mutations.len() > INLINE_KEYS)
     }
 
-    fn apply(&self, index: u64, action: Action) -> Result<(), Reason> {
+    fn apply(&self, index: u64, action: Action, writes: Prewrite) -> Result<(), Reason> {
         let _applying = self.applying.lock();
         let mut state = self.state.lock();
         state.applied = index;
         let transactions = &mut state.transactions;
-        let (writes, commit_ts) = match action {
-            Action::OnePhase(OnePhase { writes, commit_ts }) => {
-                transactions.ledger.check_fences(&writes.schemas)?;
-                (Arc::new(writes), commit_ts)
+        transactions.ledger.check_fences(&writes.schemas)?;
+        match action {
+            Action::OnePhase(commit_ts) => {
+                drop(state);
+                self.commit_versions(&writes, commit_ts);
             }
-            Action::Commit(commit) => match transactions.ledger.prewrite_of(commit.start_ts) {
-                Some(writes) => (writes.clone(), commit.commit_ts),
-                None => return Ok(()),
-            },
-            Action::Prewrite(prewrite) => {
-                transactions.ledger.check_fences(&prewrite.schemas)?;
-                transactions.ledger.prewrite(prewrite);
-                return Ok(());
+            Action::Commit(Commit { start_ts, commit_ts }) => {
+                let prewritten = transactions.ledger.prewrite_of(start_ts).cloned();
+                drop(state);
+                prewritten.iter().for_each(|writes| self.commit_versions(writes, commit_ts));
             }
-            Action::Rollback(rollback) => {
-                transactions.ledger.roll_back(rollback.start_ts);
-                transactions.row_locks.release(rollback.start_ts);
-                self.wake(&state);
-                return Ok(());
+            Action::Prewrite(_) => transactions.ledger.prewrite(writes),
+            Action::Rollback(Rollback { start_ts }) => {
+                transactions.ledger.roll_back(start_ts);
+                self.end_transaction(&mut state, start_ts);
             }
-            Action::Fence(schema) => {
-                transactions.ledger.raise_fence(schema);
-                return Ok(());
+            Action::Stage(step) => {
+                let staged = self.begin_step(&mut state, step, &writes);
+                drop(state);
+                add_versions(&staged.store, &writes, Timestamp(step.into()));
             }
-            Action::Split(_) => unreachable!("the machine applies splits itself"),
-        };
-        drop(state);
-        self.commit_versions(&writes, commit_ts);
+            Action::Seal(seal) => {
+                transactions.ledger.check_fences(&seal.schemas)?;
+                if let Some(staged) = transactions.staged.get_mut(&seal.start_ts) {
+                    (staged.header.sealed, staged.header.schemas) = (true, seal.schemas);
+                }
+            }
+            Action::Fence(schema) => transactions.ledger.raise_fence(schema),
+            Action::DropRange(dropped) => transactions.ledger.drop_range(dropped),
+            Action::HandOver(locks) => state.inherit(locks),
+            Action::Split(_) | Action::Undo(_) => unreachable!("the machine applies these itself"),
+        }
         Ok(())
     }
 
     /// The versions go in before the locks go, so a reader meets one or the other.
     fn commit_versions(&self, prewrite: &Prewrite, commit_ts: Timestamp) {
-        let writes = prewrite.mutations.iter().map(|mutation| {
-            let kind = match mutation.op() {
-                Op::Put => Kind::Put,
-                Op::Delete => Kind::Delete,
-                Op::LockOnly | Op::Share | Op::Merge => Kind::Lock,
-            };
-            Write { key: &mutation.key, kind, value: &mutation.value }
-        });
-        self.store.apply(commit_ts, prewrite.start_ts, &writes.collect::<Vec<_>>());
-
+        add_versions(&self.store, prewrite, commit_ts);
         let mut state = self.state.lock();
         state.transactions.ledger.commit(prewrite.start_ts, commit_ts);
-        state.transactions.row_locks.release(prewrite.start_ts);
-        self.wake(&state);
+        self.end_transaction(&mut state, prewrite.start_ts);
     }
+}
+
+fn add_versions(store: &RegionStore, prewrite: &Prewrite, ts: Timestamp) {
+    let writes = prewrite.mutations.iter().map(|mutation| {
+        let kind = match mutation.op() {
+            Op::Put => Kind::Put,
+            Op::Delete => Kind::Delete,
+            Op::LockOnly => Kind::Lock,
+            Op::Merge => Kind::Merge,
+            Op::Share => Kind::Share,
+        };
+        Write { key: &mutation.key, kind, value: &mutation.value }
+    });
+    store.apply(ts, prewrite.start_ts, &writes.collect::<Vec<_>>());
 }

@@ -9,7 +9,7 @@ use prost::Message;
 
 use crate::node::Context;
 use crate::storage::RunEntry;
-use crate::txn::StoredLedger;
+use crate::txn::{StoredLedger, StoredStaged};
 
 const KEY_PREFIX: &[u8] = b"region/";
 const FORMAT: u32 = 1;
@@ -29,12 +29,25 @@ pub(crate) struct Manifest {
     /// Versions and rollback marks below this may be gone.
     #[prost(message, required, tag = "6")]
     pub safe_point: Timestamp,
+    /// The large transactions that have not ended here, oldest first.
+    #[prost(message, repeated, tag = "7")]
+    pub staged: Vec<StoredStaged>,
 }
 
 impl Manifest {
     /// A region that has no history yet.
     pub fn empty(region: Region) -> Self {
         Self { format: FORMAT, region, applied: INITIAL_INDEX, ..Self::default() }
+    }
+
+    /// The region's runs, and then each large transaction's.
+    pub fn all_runs(&self) -> impl Iterator<Item = &RunEntry> {
+        self.runs.iter().chain(self.staged.iter().flat_map(|staged| &staged.runs))
+    }
+
+    /// In the order of [`Self::all_runs`].
+    pub fn all_runs_mut(&mut self) -> impl Iterator<Item = &mut RunEntry> {
+        self.runs.iter_mut().chain(self.staged.iter_mut().flat_map(|staged| &mut staged.runs))
     }
 
     pub fn parse(bytes: bytes::Bytes) -> Result<Self, Fatal> {

@@ -9,17 +9,22 @@
 
 mod command;
 mod flush;
+mod latch;
+mod lock;
 mod machine;
 mod manifest;
 mod read;
 mod replicas;
 mod snapshot;
+mod space;
 mod split;
+mod stage;
 mod wait;
 mod write;
 
 use std::sync::Arc;
 
+use copra_proto::ids::Timestamp;
 use copra_proto::kv::{NewRegions, NotLeader, Reason};
 use copra_proto::metadata::Region;
 use copra_replication::Group;
@@ -32,12 +37,12 @@ pub(crate) use self::replicas::Replicas;
 pub(crate) use self::snapshot::Receiver;
 use crate::node::Context;
 use crate::storage::RegionStore;
-use crate::txn::{RowLocks, Transactions};
+use crate::txn::{RowLocks, Staged, Transactions};
 
 pub(crate) struct Replica {
     pub region: Region,
     pub group: Group<Machine>,
-    pub store: RegionStore,
+    pub store: Arc<RegionStore>,
     context: Arc<Context>,
     state: Mutex<State>,
     /// Signalled when a latch or prewrite goes, and when leadership or the replica ends.
@@ -45,7 +50,7 @@ pub(crate) struct Replica {
     /// Held while an entry is applied, so that a flush sees the store and ledger at one index.
     applying: Mutex<()>,
     /// What is in sled. Held by whatever replaces it.
-    durable: tokio::sync::Mutex<Manifest>,
+    durable: Arc<tokio::sync::Mutex<Manifest>>,
     compacting: tokio::sync::Mutex<()>,
 }
 
@@ -53,27 +58,42 @@ struct State {
     transactions: Transactions,
     applied: u64,
     retired: bool,
+    /// The term whose leader is handing over, or has handed over, the row locks that are here.
+    handed_over_in: Option<u64>,
 }
 
 impl Replica {
+    /// `staged` has a store for each of the manifest's large transactions.
     fn new(
         context: Arc<Context>,
         group: Group<Machine>,
         manifest: Manifest,
         store: RegionStore,
+        staged: Vec<RegionStore>,
         row_locks: RowLocks,
     ) -> Arc<Self> {
         context.raise_safe_point(manifest.safe_point);
-        let transactions = Transactions::new(manifest.ledger.clone().into(), row_locks);
+        let staged = manifest.staged.iter().zip(staged).map(|(stored, store)| {
+            let header = stored.header.clone();
+            (header.start_ts, Staged { header, store: Arc::new(store) })
+        });
+        let (ledger, staged) = (manifest.ledger.clone().into(), staged.collect());
+        let transactions = Transactions { ledger, staged, row_locks, ..Transactions::default() };
+        store.settle(transactions.settled());
         Arc::new(Self {
             region: manifest.region.clone(),
             group,
-            store,
+            store: Arc::new(store),
             context,
-            state: Mutex::new(State { transactions, applied: manifest.applied, retired: false }),
+            state: Mutex::new(State {
+                transactions,
+                applied: manifest.applied,
+                retired: false,
+                handed_over_in: None,
+            }),
             changed: Notify::new(),
             applying: Mutex::new(()),
-            durable: tokio::sync::Mutex::new(manifest),
+            durable: Arc::new(tokio::sync::Mutex::new(manifest)),
             compacting: tokio::sync::Mutex::new(()),
         })
     }
@@ -111,9 +131,19 @@ impl Replica {
         self.changed.notify_waiters();
     }
 
-    /// Ends the row locks and every wait.
+    /// Call once the transaction's versions are in the store, or its mark in the ledger.
+    fn end_transaction(&self, state: &mut State, start_ts: Timestamp) {
+        state.transactions.row_locks.release(start_ts);
+        self.store.settle(state.transactions.settled());
+        self.wake(state);
+    }
+
+    /// Ends every wait, and the row locks unless they have been handed over.
     fn abdicate(&self, state: &mut State) {
-        state.transactions.row_locks.clear();
+        if state.handed_over_in.is_none() {
+            state.transactions.row_locks.release_all();
+        }
+        state.transactions.row_locks.wake_all_waiters();
         self.changed.notify_waiters();
     }
 

@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 
 use super::{Machine, Manifest, Replica};
 use crate::node::Context;
+use crate::storage::{RunEntry, StorageError};
 use crate::txn::RowLocks;
 
 /// How many regions on each side a stale caller is told of.
@@ -107,11 +108,16 @@ impl Replicas {
         manifest: Manifest,
     ) -> Result<Machine, Fatal> {
         let storage = self.context.storage.clone();
-        let (range, runs) = (manifest.region.range.clone(), manifest.runs.clone());
-        let store = self.context.env.blocking(move || storage.open_region(range, &runs)).await;
-        let store = store.map_err(Fatal::new)?;
+        let open = move || -> Result<_, StorageError> {
+            let open = |runs: &[RunEntry]| storage.open_region(manifest.region.range.clone(), runs);
+            let staged = manifest.staged.iter().map(|staged| open(&staged.runs));
+            let (store, staged) = (open(&manifest.runs)?, staged.collect::<Result<Vec<_>, _>>()?);
+            Ok((manifest, store, staged))
+        };
+        let (manifest, store, staged) =
+            self.context.env.blocking(open).await.map_err(Fatal::new)?;
         let replica =
-            Replica::new(self.context.clone(), group, manifest, store, RowLocks::default());
+            Replica::new(self.context.clone(), group, manifest, store, staged, RowLocks::default());
         self.put([replica.clone()]);
         Ok(Machine { replica, replicas: self.clone() })
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
+use copra_proto::env::Env;
 use copra_proto::ids::RegionId;
 use copra_proto::metadata::Region;
 use copra_replication::{Application, Fatal, Group, Snapshot, SnapshotError};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 
 use super::replicas::Claim;
 use super::{Machine, Manifest, Replica, Replicas};
-use crate::storage::Import;
+use crate::storage::{Export, Import};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -45,22 +46,28 @@ impl Replica {
         let head: Vec<_> =
             manifest.chunks(CHUNK_BYTES).map(|chunk| Ok(manifest.slice_ref(chunk))).collect();
 
-        let (export, env) = (self.store.export(), self.context.env.clone());
-        let runs = stream::try_unfold(0, move |offset| {
-            let export = export.clone();
-            let read = env.blocking(move || export.read(offset, CHUNK_BYTES));
-            async move {
-                let chunk = read.await.map_err(io::Error::other)?;
-                let next = offset + chunk.len() as u64;
-                Ok((!chunk.is_empty()).then_some((chunk, next)))
-            }
-        });
+        // A store that has runs changes them only under the lock that is held here.
+        let exports: Vec<_> = self.stores().iter().map(|(_, store)| store.export()).collect();
+        let env = self.context.env.clone();
+        let runs = stream::iter(exports).flat_map(move |export| chunks_of(export, env.clone()));
         Ok(Snapshot {
             index: durable.applied,
             descriptor: descriptor.encode_to_vec().into(),
             chunks: stream::iter(head).chain(runs).boxed(),
         })
     }
+}
+
+fn chunks_of(export: Export, env: Env) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::try_unfold(0, move |offset| {
+        let export = export.clone();
+        let read = env.blocking(move || export.read(offset, CHUNK_BYTES));
+        async move {
+            let chunk = read.await.map_err(io::Error::other)?;
+            let next = offset + chunk.len() as u64;
+            Ok((!chunk.is_empty()).then_some((chunk, next)))
+        }
+    })
 }
 
 /// The node's side of receiving snapshots.
@@ -85,7 +92,7 @@ impl Application for Receiver {
         }
         let manifest = Manifest::parse(manifest.freeze()).map_err(SnapshotError::new)?;
         let context = &self.0.context;
-        let mut import = context.storage.import(manifest.runs.clone());
+        let mut import = context.storage.import(manifest.all_runs().cloned().collect());
         while let Some(chunk) = chunks.try_next().await? {
             let write = context.env.blocking(move || import.write(&chunk).map(|()| import));
             import = write.await.map_err(SnapshotError::new)?;
@@ -106,10 +113,11 @@ impl Application for Receiver {
             let _durable = old.durable.lock().await;
             old.retire(&mut old.state.lock());
         }
-        manifest.runs = context.env.blocking(|| import.finish()).await.map_err(Fatal::new)?;
+        let local = context.env.blocking(|| import.finish()).await.map_err(Fatal::new)?;
+        manifest.all_runs_mut().zip(local).for_each(|(listed, local)| *listed = local);
         Manifest::save_all(context, &[&manifest]).await?;
         if let Some(old) = old {
-            old.replica.store.destroy();
+            old.replica.stores().iter().for_each(|(_, store)| store.destroy());
         }
         tracing::info!("region {} was installed from a snapshot", manifest.region.id);
         self.0.open(group, manifest).await

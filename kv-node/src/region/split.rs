@@ -9,20 +9,37 @@
 //! records every piece's manifest. A split is therefore never replayed, and no piece needs the log
 //! before it.
 //!
-//! Prewrites, rollback marks and fences go to the pieces on every replica. Row locks go with them
+//! The ledger and what is staged go to the pieces on every replica. Row locks go with them
 //! on the leader, whose node also stands first for the new groups.
 
 use bytes::Bytes;
 use copra_proto::coordinator::CLUSTER_COUNTER;
-use copra_proto::ids::{PeerId, RegionId};
+use copra_proto::ids::{PeerId, RegionId, Timestamp};
 use copra_proto::kv::{NewRegions, Reason};
 use copra_proto::metadata::{KeyRange, Peer, Region};
 use copra_replication::{Fatal, INITIAL_INDEX};
 
 use super::command::Action;
 use super::{Machine, Manifest, Replica};
+use crate::storage::View;
+use crate::txn::{Staged, StoredStaged};
 
 impl Replica {
+    /// Where to cut the region into pieces of half of `limit`, if it has outgrown that. What large
+    /// transactions have staged counts.
+    pub fn split_keys(&self, limit: u64) -> Vec<Bytes> {
+        let mut view = self.store.view();
+        let size = |view: &View| view.size(&self.region.range).bytes;
+        let staged: Vec<_> = self.stores().iter().skip(1).map(|(_, store)| store.view()).collect();
+        if size(&view) + staged.iter().map(size).sum::<u64>() <= limit {
+            return Vec::new();
+        }
+        if let Some(largest) = staged.iter().max_by_key(|staged| size(staged)) {
+            view = view.with_own(Timestamp::MAX, largest, Timestamp(u32::MAX.into())).0;
+        }
+        view.split_keys(limit / 2)
+    }
+
     /// Makes each of the sorted keys start a region. Repeating a split finds nothing left to do.
     pub async fn split(&self, mut keys: Vec<Bytes>) -> Result<NewRegions, Reason> {
         self.check_keys(keys.iter())?;
@@ -38,7 +55,7 @@ impl Replica {
         let pieces = NewRegions { regions: cut(&self.region, keys, first_id) };
         // Writes stop while the barrier flushes, so leave it little to do.
         self.flush().await.map_err(|error| Reason::Failed(error.to_string()))?;
-        self.propose(term, Action::Split(pieces.clone())).await?;
+        self.propose(term, Action::Split(pieces.clone()), None).await?;
         Ok(pieces)
     }
 }
@@ -70,11 +87,12 @@ impl Machine {
         let parent = self.replica.clone();
         let context = &parent.context;
         let mut durable = parent.durable.lock().await;
-        if parent.store.row_store_bytes() > 0 {
+        if parent.row_store_bytes() > 0 {
             parent.flush_holding(&mut durable).await?;
         }
 
         let ledger = parent.state.lock().transactions.ledger.clone();
+        let staged: Vec<_> = parent.state.lock().transactions.staged.values().cloned().collect();
         let mut places = Vec::new();
         for region in pieces {
             let vacancy = if region.id == parent.region.id {
@@ -92,6 +110,11 @@ impl Machine {
             manifest.applied = if vacancy.is_some() { INITIAL_INDEX } else { index };
             manifest.runs = parent.store.runs_within(&manifest.region.range);
             manifest.ledger = (&ledger.within(&manifest.region.range)).into();
+            let share = |Staged { header, store }: &Staged| StoredStaged {
+                header: header.within(&manifest.region.range),
+                runs: store.runs_within(&manifest.region.range),
+            };
+            manifest.staged = staged.iter().map(share).collect();
             manifest.safe_point = context.safe_point();
             places.push((manifest, vacancy));
         }
@@ -102,13 +125,18 @@ impl Machine {
         let ranges: Vec<_> =
             manifests.iter().map(|manifest| manifest.region.range.clone()).collect();
         let stores = parent.store.split(&ranges);
+        let mut staged: Vec<_> =
+            staged.iter().map(|s| s.store.split(&ranges).into_iter()).collect();
         let mut state = parent.state.lock();
         let (mut replicas, mut vacancies) = (Vec::new(), Vec::new());
         for ((manifest, vacancy), store) in places.into_iter().zip(stores) {
             let group =
                 vacancy.as_ref().map_or_else(|| parent.group.clone(), |vacancy| vacancy.group());
             let row_locks = state.transactions.row_locks.within(&manifest.region.range);
-            let replica = Replica::new(context.clone(), group, manifest, store, row_locks);
+            let staged = staged.iter_mut().flat_map(Iterator::next).collect();
+            let replica = Replica::new(context.clone(), group, manifest, store, staged, row_locks);
+            replica.state.lock().handed_over_in =
+                state.handed_over_in.filter(|_| vacancy.is_none());
             match vacancy {
                 Some(vacancy) => vacancies.push((vacancy, replica.clone())),
                 None => self.replica = replica.clone(),

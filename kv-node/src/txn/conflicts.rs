@@ -1,39 +1,40 @@
 //! Finds what stands in the way of a read or a write.
 //!
-//! Latches and prewrites are kept as one sorted list a transaction, not one entry a key: there are
-//! only as many as transactions committing at once, and a large one costs nothing to add or remove.
+//! Locks of every kind are kept as sorted lists a transaction, not as one entry a key: there are
+//! only as many as transactions at work in the region, and a long one costs little to add or remove.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Mutation, Op, Prewrite};
-use copra_proto::metadata::{Holder, KeyRange};
+use copra_proto::kv::{Mode, Mutation, Op, Prewrite, Reason, SchemaVersion};
+use copra_proto::metadata::{Holder, KeyRange, Owner};
 
-use super::ledger::{Ledger, holder};
-use super::row_locks::RowLocks;
+use super::latches::Latches;
+use super::ledger::{Ledger, any_key_of, holder};
+use super::row_locks::{Request, RowLocks};
+use super::sorted::common;
+use super::staged::Staged;
+use crate::storage::Kind;
 
 /// All of a replica's transaction state.
 #[derive(Default)]
 pub(crate) struct Transactions {
     pub ledger: Ledger,
+    /// By start timestamp. Replicated, like the ledger.
+    pub staged: BTreeMap<Timestamp, Staged>,
     pub row_locks: RowLocks,
-    /// One a transaction, so its own writes here also run one at a time.
-    latches: BTreeMap<Timestamp, Latch>,
-}
-
-struct Latch {
-    /// `None` for a commit, rollback or status check, which take no new keys.
-    prewrite: Option<Arc<Prewrite>>,
-    commit_ts: Option<Timestamp>,
+    pub latches: Latches,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Obstacle {
-    /// Passes without anyone's help: a latch, or a free key that an older waiter is about to take.
+    /// A latch, which goes without anyone's help.
     Passing,
-    Held(Holder),
+    /// Never empty.
+    Held(Vec<Holder>),
+    /// The key could be had, but this transaction asked first.
+    Promised(Holder),
 }
 
 /// What a reader is after, in ascending order.
@@ -43,92 +44,254 @@ pub(crate) enum Wanted<'a> {
     Ranges(&'a [KeyRange]),
 }
 
+/// A key that a writer is after.
+pub(crate) trait Claim {
+    fn key(&self) -> &Bytes;
+    /// How it wants the key, given the mode of its call.
+    fn mode_in(&self, call: Mode) -> Mode;
+    /// It was granted a lock on the key, which a crash may have dropped.
+    fn was_locked(&self) -> bool;
+}
+
+impl Claim for Bytes {
+    fn key(&self) -> &Bytes {
+        self
+    }
+
+    fn mode_in(&self, call: Mode) -> Mode {
+        call
+    }
+
+    fn was_locked(&self) -> bool {
+        false
+    }
+}
+
+impl Claim for Mutation {
+    fn key(&self) -> &Bytes {
+        &self.key
+    }
+
+    fn mode_in(&self, _: Mode) -> Mode {
+        self.mode()
+    }
+
+    fn was_locked(&self) -> bool {
+        self.unchanged_since.is_some()
+    }
+}
+
+/// Another transaction's hold on one of a writer's keys.
+pub(crate) struct Conflict<'a> {
+    /// The key's position.
+    pub index: usize,
+    hold: Hold,
+    start_ts: Timestamp,
+    owner: Owner,
+    primary: Option<&'a Bytes>,
+}
+
+/// What is first says most about a transaction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Hold {
+    Latch,
+    Replicated,
+    RowLock,
+    PlaceInQueue,
+}
+
+impl Conflict<'_> {
+    pub fn holder(&self, key: &[u8]) -> Holder {
+        // Copies, lest a report keep a whole log entry in memory.
+        let primary = self.primary.map(|primary| Bytes::copy_from_slice(primary));
+        let key = Bytes::copy_from_slice(key);
+        Holder { start_ts: self.start_ts, owner: self.owner, key, primary }
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.hold == Hold::Replicated
+    }
+}
+
 impl Transactions {
-    pub fn new(ledger: Ledger, row_locks: RowLocks) -> Self {
-        Self { ledger, row_locks, latches: BTreeMap::new() }
+    /// Whether a commit would find anything to commit.
+    pub fn has_pending(&self, start_ts: Timestamp) -> bool {
+        self.ledger.prewrite_of(start_ts).is_some() || self.staged.contains_key(&start_ts)
     }
 
-    pub fn is_latched(&self, start_ts: Timestamp) -> bool {
-        self.latches.contains_key(&start_ts)
+    /// The oldest transaction that has prewritten or staged, and is not resolved.
+    pub fn oldest_holder(&self) -> Option<Holder> {
+        let prewritten = self.ledger.prewrites().next().and_then(any_key_of);
+        let staged = self.staged.values().next().map(Staged::holder);
+        prewritten.into_iter().chain(staged).min_by_key(|holder| holder.start_ts)
     }
 
-    pub fn latch(&mut self, start_ts: Timestamp, prewrite: Option<Arc<Prewrite>>) {
-        self.latches.insert(start_ts, Latch { prewrite, commit_ts: None });
+    /// Every operand that is still to be applied beneath a later one of its key commits above this.
+    pub fn settled(&self) -> Timestamp {
+        let prewritten = self.ledger.prewrites().next().map(|prewrite| prewrite.start_ts);
+        let sealed = self.sealed().next().map(|staged| staged.header.start_ts);
+        prewritten.into_iter().chain(sealed).fold(self.ledger.last_commit(), Ord::min)
     }
 
-    /// Lets readers below a one-phase commit's timestamp pass its latch.
-    pub fn stamp_latch(&mut self, start_ts: Timestamp, commit_ts: Timestamp) {
-        if let Some(latch) = self.latches.get_mut(&start_ts) {
-            latch.commit_ts = Some(commit_ts);
-        }
+    fn sealed(&self) -> impl Iterator<Item = &Staged> {
+        self.staged.values().filter(|staged| staged.header.sealed)
     }
 
-    pub fn unlatch(&mut self, start_ts: Timestamp) {
-        self.latches.remove(&start_ts);
+    /// A transaction that passed the table's fence before it was raised to `schema`.
+    pub fn holder_below(&self, schema: SchemaVersion) -> Option<Holder> {
+        let older = |used: &[SchemaVersion]| {
+            used.iter().any(|used| used.table == schema.table && used.version < schema.version)
+        };
+        let prewritten = self.ledger.prewrites().find(|prewrite| older(&prewrite.schemas));
+        let sealed = || self.sealed().find(|staged| older(&staged.header.schemas));
+        prewritten.and_then(any_key_of).or_else(|| sealed().map(Staged::holder))
     }
 
     /// Something that may yet turn into a version that a read at `ts` has to see.
     pub fn read_obstacle(&self, ts: Timestamp, wanted: Wanted) -> Option<Obstacle> {
         for prewrite in self.ledger.prewrites().take_while(|prewrite| prewrite.start_ts < ts) {
             if let Some(key) = wanted.written_by(prewrite) {
-                return Some(Obstacle::Held(holder(prewrite, key)));
+                return Some(Obstacle::Held(vec![holder(prewrite, key)]));
             }
         }
-        let mut earlier = self.latches.range(..ts).map(|(_, latch)| latch);
-        let in_the_way = earlier.any(|latch| {
-            let may_commit_below = latch.commit_ts.is_none_or(|commit_ts| commit_ts <= ts);
-            let committing = latch.prewrite.as_ref().filter(|prewrite| prewrite.one_phase);
-            may_commit_below && committing.is_some_and(|commit| wanted.written_by(commit).is_some())
-        });
-        in_the_way.then_some(Obstacle::Passing)
+        for staged in self.sealed().take_while(|staged| staged.header.start_ts < ts) {
+            if staged.header.span.as_ref().is_some_and(|span| wanted.meets(span)) {
+                return Some(Obstacle::Held(vec![staged.holder()]));
+            }
+        }
+        let mut committing = self.latches.committing_by(ts);
+        committing.any(|writes| wanted.written_by(writes).is_some()).then_some(Obstacle::Passing)
     }
 
-    /// The first of the sorted items that the transaction may not lock or write now, and why.
-    pub fn write_obstacle<T>(
+    /// The first of the sorted claims that cannot be granted now, and why.
+    pub fn write_obstacle<C: Claim>(
         &self,
-        start_ts: Timestamp,
-        mut items: &[T],
-        key: impl Fn(&T) -> &Bytes + Copy,
-    ) -> Option<(usize, Obstacle)> {
-        // Each search only looks before the best find so far. A transaction that is committing also
-        // holds row locks; what is found first says more about it.
-        let mut found = None;
-        let others = |prewrite: &&Prewrite| prewrite.start_ts != start_ts;
-        let latched = self.latches.values().filter_map(|latch| latch.prewrite.as_deref());
-        for prewrite in latched.filter(others) {
-            if let Some((index, _)) = common(items, key, &prewrite.mutations).next() {
-                (items, found) = (&items[..index], Some((index, Obstacle::Passing)));
-            }
-        }
-        for prewrite in self.ledger.prewrites().filter(others) {
-            if let Some((index, theirs)) = common(items, key, &prewrite.mutations).next() {
-                let obstacle = Obstacle::Held(holder(prewrite, &theirs.key));
-                (items, found) = (&items[..index], Some((index, obstacle)));
-            }
-        }
-        if self.row_locks.is_idle() {
-            return found;
-        }
-        let locked = |key: &Bytes| match self.row_locks.holder_of(key) {
-            Some(holder) if holder == start_ts => None,
-            Some(holder) => Some(Obstacle::Held(self.row_locks.describe(holder, key))),
-            None => self.row_locks.is_promised(key, start_ts).then_some(Obstacle::Passing),
+        request: Request,
+        claims: &[C],
+    ) -> Result<Option<(usize, Obstacle)>, Reason> {
+        let mut conflicts = self.conflicts(request, claims)?;
+        let Some(index) = conflicts.iter().map(|conflict| conflict.index).min() else {
+            return Ok(None);
         };
-        items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| Some((index, locked(key(item))?)))
-            .or(found)
+        conflicts.retain(|conflict| conflict.index == index);
+        conflicts.sort_by_key(|conflict| conflict.hold);
+        let key = claims[index].key();
+        let obstacle = match conflicts[0].hold {
+            Hold::Latch => Obstacle::Passing,
+            Hold::PlaceInQueue => Obstacle::Promised(conflicts[0].holder(key)),
+            // The waiters wait for these same holders, so no cycle passes through them alone.
+            Hold::Replicated | Hold::RowLock => {
+                conflicts.retain(|conflict| conflict.hold != Hold::PlaceInQueue);
+                conflicts.sort_by_key(|conflict| conflict.start_ts);
+                conflicts.dedup_by_key(|conflict| conflict.start_ts);
+                Obstacle::Held(conflicts.iter().map(|conflict| conflict.holder(key)).collect())
+            }
+        };
+        Ok(Some((index, obstacle)))
+    }
+
+    /// Whether the transaction may hold the key already, so that those queued for it wait for it.
+    pub fn goes_first(&self, start_ts: Timestamp, claim: &impl Claim) -> bool {
+        let staged = self.staged.get(&start_ts).is_some_and(|staged| {
+            let versions = staged.store.view().versions_after(&[claim.key()], Timestamp::ZERO);
+            versions.is_ok_and(|versions| !versions.is_empty())
+        });
+        staged
+            || claim.was_locked()
+            || self.row_locks.holds(start_ts, claim.key())
+            || self.ledger.prewrite_of(start_ts).is_some()
+    }
+
+    /// Everything that keeps any of the sorted claims from being granted, in no order.
+    pub fn conflicts<C: Claim>(
+        &self,
+        request: Request,
+        claims: &[C],
+    ) -> Result<Vec<Conflict<'_>>, Reason> {
+        let mut found = Vec::new();
+        let Some((first, last)) = claims.first().zip(claims.last()) else { return Ok(found) };
+        let (first, last) = (first.key(), last.key());
+        let mode_at = |index: usize| claims[index].mode_in(request.mode);
+
+        let latched = self.latches.writes().map(|writes| (Hold::Latch, writes));
+        let prewritten = self.ledger.prewrites().map(|writes| (Hold::Replicated, writes));
+        for (hold, writes) in latched.chain(prewritten) {
+            let Prewrite { start_ts, owner, ref primary, ref mutations, .. } = *writes;
+            if start_ts != request.start_ts {
+                for (index, theirs) in common(claims, C::key, mutations, |theirs| &theirs.key) {
+                    if theirs.mode().conflicts_with(mode_at(index)) {
+                        found.push(Conflict {
+                            index,
+                            hold,
+                            start_ts,
+                            owner,
+                            primary: Some(primary),
+                        });
+                    }
+                }
+            }
+        }
+        for Staged { header, store } in self.staged.values() {
+            let (start_ts, owner, primary) = (header.start_ts, header.owner, Some(&header.primary));
+            let meets = |span: &KeyRange| span.start <= *last && span.ends_after(first);
+            if start_ts != request.start_ts && header.span.as_ref().is_some_and(meets) {
+                let keys: Vec<_> = claims.iter().map(C::key).collect();
+                for version in store.view().versions_after(&keys, Timestamp::ZERO)? {
+                    let (index, hold) = (version.index, Hold::Replicated);
+                    if mode_of(version.kind).conflicts_with(mode_at(index)) {
+                        found.push(Conflict { index, hold, start_ts, owner, primary });
+                    }
+                }
+            }
+        }
+        for (Request { start_ts, owner, mode }, keys) in self.row_locks.lists() {
+            if start_ts != request.start_ts {
+                for (index, _) in common(claims, C::key, keys, |key| key) {
+                    if mode.conflicts_with(mode_at(index)) {
+                        let hold = Hold::RowLock;
+                        found.push(Conflict { index, hold, start_ts, owner, primary: None });
+                    }
+                }
+            }
+        }
+        for key in self.row_locks.queued_keys(first, last) {
+            if let Ok(index) = claims.binary_search_by(|claim| claim.key().cmp(key))
+                && let Some(Request { start_ts, owner, .. }) =
+                    self.row_locks.waiter_ahead(key, Request { mode: mode_at(index), ..request })
+                && !self.goes_first(request.start_ts, &claims[index])
+            {
+                let hold = Hold::PlaceInQueue;
+                found.push(Conflict { index, hold, start_ts, owner, primary: None });
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn mode_of(staged: Kind) -> Mode {
+    match staged {
+        Kind::Share => Mode::Shared,
+        Kind::Merge => Mode::Merging,
+        Kind::Put | Kind::Delete | Kind::Lock => Mode::Exclusive,
     }
 }
 
 impl Wanted<'_> {
+    fn meets(&self, span: &KeyRange) -> bool {
+        match *self {
+            Self::Keys(keys) => !span.select(keys, |key| key).is_empty(),
+            Self::Ranges(ranges) => ranges.iter().any(|range| range.overlaps(span)),
+        }
+    }
+
     /// One of the wanted keys whose value the prewrite changes.
     fn written_by<'p>(&self, prewrite: &'p Prewrite) -> Option<&'p Bytes> {
-        let changes = |mutation: &&Mutation| mutation.op() != Op::LockOnly;
+        let changes = |mutation: &&Mutation| !matches!(mutation.op(), Op::LockOnly | Op::Share);
         let mutations = &prewrite.mutations[..];
         let found = match *self {
-            Self::Keys(keys) => common(keys, |key| key, mutations).map(|(_, m)| m).find(changes),
+            Self::Keys(keys) => {
+                common(keys, |key| key, mutations, |m| &m.key).map(|(_, m)| m).find(changes)
+            }
             Self::Ranges(ranges) => {
                 let (first, last) = (&mutations.first()?.key, &mutations.last()?.key);
                 let from = ranges.partition_point(|range| !range.ends_after(first));
@@ -138,26 +301,4 @@ impl Wanted<'_> {
         };
         found.map(|mutation| &mutation.key)
     }
-}
-
-/// The keys in both sorted lists, as a position among `items` and the mutation. Each side leaps to
-/// the other's next key, so lists that are far apart or unequal in length cost little.
-fn common<'i, 'm, T, K: Fn(&T) -> &Bytes>(
-    items: &'i [T],
-    key: K,
-    mut mutations: &'m [Mutation],
-) -> impl Iterator<Item = (usize, &'m Mutation)> + use<'i, 'm, T, K> {
-    let mut index = 0;
-    std::iter::from_fn(move || {
-        loop {
-            let ours = key(items.get(index)?);
-            mutations = &mutations[mutations.partition_point(|theirs| theirs.key < ours)..];
-            let theirs = mutations.first()?;
-            if theirs.key == ours {
-                index += 1;
-                return Some((index - 1, theirs));
-            }
-            index += items[index..].partition_point(|item| key(item) < &theirs.key);
-        }
-    })
 }

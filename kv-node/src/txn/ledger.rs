@@ -1,4 +1,4 @@
-//! The replicated part of a region's transaction state: what is prewritten, rolled back or fenced.
+//! The replicated part of a region's transaction state: what is prewritten, ended, fenced or dropped.
 //! Every replica changes it by the same log entries.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Mutation, Prewrite, Reason, SchemaVersion};
+use copra_proto::kv::{DropRange, Mutation, Prewrite, Reason, SchemaVersion};
 use copra_proto::metadata::{Holder, KeyRange};
 
 #[derive(Clone, Default)]
@@ -15,6 +15,10 @@ pub(crate) struct Ledger {
     prewrites: BTreeMap<Timestamp, Arc<Prewrite>>,
     /// Transactions that may never prewrite or commit here.
     rolled_back: BTreeSet<Timestamp>,
+    /// The commit timestamps of transactions that had staged here.
+    large_commits: BTreeMap<u64, u64>,
+    /// Ranges that this replica has yet to discard.
+    dropped: Vec<DropRange>,
     /// The lowest schema version that may write each table.
     fences: BTreeMap<u32, u64>,
     /// No version in the region is newer.
@@ -32,6 +36,10 @@ pub(crate) struct StoredLedger {
     fences: BTreeMap<u32, u64>,
     #[prost(message, required, tag = "4")]
     last_commit: Timestamp,
+    #[prost(btree_map = "uint64, uint64", tag = "5")]
+    large_commits: BTreeMap<u64, u64>,
+    #[prost(message, repeated, tag = "6")]
+    dropped: Vec<DropRange>,
 }
 
 impl Ledger {
@@ -83,6 +91,30 @@ impl Ledger {
         self.prewrites.remove(&start_ts);
     }
 
+    /// Also refuses any step of the transaction that arrives late.
+    pub fn commit_large(&mut self, start_ts: Timestamp, commit_ts: Timestamp) {
+        self.commit(start_ts, commit_ts);
+        self.large_commits.insert(start_ts.0, commit_ts.0);
+    }
+
+    pub fn large_commit_of(&self, start_ts: Timestamp) -> Option<Timestamp> {
+        self.large_commits.get(&start_ts.0).copied().map(Timestamp)
+    }
+
+    pub fn drop_range(&mut self, DropRange { range, ts }: DropRange) {
+        if !self.dropped.iter().any(|known| known.range == range) {
+            self.dropped.push(DropRange { range, ts });
+        }
+    }
+
+    pub fn dropped_by(&self, safe_point: Timestamp) -> Vec<DropRange> {
+        self.dropped.iter().filter(|dropped| dropped.ts <= safe_point).cloned().collect()
+    }
+
+    pub fn forget_dropped(&mut self, discarded: &DropRange) {
+        self.dropped.retain(|dropped| dropped != discarded);
+    }
+
     /// Drops the transaction's prewrite, and refuses any that arrives late.
     pub fn roll_back(&mut self, start_ts: Timestamp) {
         self.prewrites.remove(&start_ts);
@@ -95,8 +127,9 @@ impl Ledger {
 
     /// The safe point refuses these transactions by itself. Replicas do this at different times,
     /// which is why only the leader's checks, never `apply`, look at the marks.
-    pub fn forget_rollbacks_below(&mut self, safe_point: Timestamp) {
+    pub fn forget_marks_below(&mut self, safe_point: Timestamp) {
         self.rolled_back = self.rolled_back.split_off(&safe_point);
+        self.large_commits = self.large_commits.split_off(&safe_point.0);
     }
 
     /// The share of a region that is split off.
@@ -112,6 +145,8 @@ impl Ledger {
         Self {
             prewrites: self.prewrites().filter_map(share).collect(),
             rolled_back: self.rolled_back.clone(),
+            large_commits: self.large_commits.clone(),
+            dropped: self.dropped.iter().filter(|d| d.range.overlaps(range)).cloned().collect(),
             fences,
             last_commit: self.last_commit,
         }
@@ -125,17 +160,6 @@ impl Ledger {
             bytes > limit
         })
     }
-
-    pub fn oldest_holder(&self) -> Option<Holder> {
-        self.prewrites().next().and_then(any_key_of)
-    }
-
-    /// A prewrite that passed the table's fence before it was raised to `schema`.
-    pub fn holder_below(&self, schema: SchemaVersion) -> Option<Holder> {
-        let older =
-            |used: &SchemaVersion| used.table == schema.table && used.version < schema.version;
-        self.prewrites().find(|prewrite| prewrite.schemas.iter().any(older)).and_then(any_key_of)
-    }
 }
 
 pub(super) fn holder(prewrite: &Prewrite, key: &[u8]) -> Holder {
@@ -148,7 +172,7 @@ pub(super) fn holder(prewrite: &Prewrite, key: &[u8]) -> Holder {
     }
 }
 
-fn any_key_of(prewrite: &Prewrite) -> Option<Holder> {
+pub(super) fn any_key_of(prewrite: &Prewrite) -> Option<Holder> {
     prewrite.mutations.first().map(|Mutation { key, .. }| holder(prewrite, key))
 }
 
@@ -157,6 +181,8 @@ impl From<&Ledger> for StoredLedger {
         Self {
             prewrites: ledger.prewrites().cloned().collect(),
             rolled_back: ledger.rolled_back.iter().map(|ts| ts.0).collect(),
+            large_commits: ledger.large_commits.clone(),
+            dropped: ledger.dropped.clone(),
             fences: ledger.fences.clone(),
             last_commit: ledger.last_commit,
         }
@@ -168,6 +194,8 @@ impl From<StoredLedger> for Ledger {
         Self {
             prewrites: stored.prewrites.into_iter().map(|p| (p.start_ts, Arc::new(p))).collect(),
             rolled_back: stored.rolled_back.into_iter().map(Timestamp).collect(),
+            large_commits: stored.large_commits,
+            dropped: stored.dropped,
             fences: stored.fences,
             last_commit: stored.last_commit,
         }

@@ -1,130 +1,198 @@
 //! Pessimistic locks in the leader's memory, and the queues for them.
 
-use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use copra_proto::ids::Timestamp;
+use copra_proto::kv::{Lock, Mode};
 use copra_proto::metadata::{Holder, KeyRange, Owner};
-use foldhash::HashMap;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-/// A table that has grown past this many slots is given back when it empties.
-const KEPT_CAPACITY: usize = 1 << 16;
+use super::sorted::KeySet;
+
+/// How long a place in a queue is kept between one call of its waiter and the next.
+const PLACE_KEPT: Duration = Duration::from_millis(250);
+const MODES: [Mode; 3] = [Mode::Exclusive, Mode::Shared, Mode::Merging];
 
 #[derive(Default)]
 pub(crate) struct RowLocks {
-    holders: HashMap<Bytes, Timestamp>,
     held: BTreeMap<Timestamp, Held>,
-    /// The oldest transaction goes first, so a waiter that asks again keeps its place.
-    queues: BTreeMap<Bytes, BTreeMap<(Timestamp, u64), Arc<Notify>>>,
-    tickets: u64,
+    /// In order of arrival. None is empty.
+    queues: BTreeMap<Bytes, VecDeque<Waiter>>,
 }
 
 struct Held {
     owner: Owner,
-    keys: Vec<Bytes>,
+    /// By mode.
+    keys: [KeySet; 3],
 }
 
-/// A place in the queue for one key.
+/// Who wants a key, and how.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub start_ts: Timestamp,
+    pub owner: Owner,
+    pub mode: Mode,
+}
+
+struct Waiter {
+    request: Request,
+    turn: Arc<Notify>,
+    /// Set between two calls.
+    away_until: Option<Instant>,
+}
+
+impl Waiter {
+    fn has_lapsed(&self) -> bool {
+        self.away_until.is_some_and(|end| end <= Instant::now())
+    }
+}
+
+/// One call's hold on a place in the queue for a key.
 pub(crate) struct Ticket {
     pub key: Bytes,
-    place: (Timestamp, u64),
     /// Signalled when the waiter is first and something has been released.
     pub turn: Arc<Notify>,
 }
 
 impl RowLocks {
-    pub fn is_idle(&self) -> bool {
-        self.holders.is_empty() && self.queues.is_empty()
-    }
-
-    pub fn holder_of(&self, key: &[u8]) -> Option<Timestamp> {
-        self.holders.get(key).copied()
-    }
-
-    pub fn describe(&self, start_ts: Timestamp, key: &Bytes) -> Holder {
-        Holder { start_ts, owner: self.held[&start_ts].owner, key: key.clone(), primary: None }
+    /// Each sorted list of locked keys, with who holds it and how.
+    pub fn lists(&self) -> impl Iterator<Item = (Request, &[Bytes])> {
+        self.held.iter().flat_map(|(&start_ts, Held { owner, keys })| {
+            MODES.into_iter().zip(keys).flat_map(move |(mode, keys)| {
+                keys.lists().map(move |list| (Request { start_ts, owner: *owner, mode }, list))
+            })
+        })
     }
 
     /// Every transaction that holds a lock, oldest first.
-    pub fn holders(&self) -> impl Iterator<Item = Holder> {
-        self.held.iter().map(|(start_ts, held)| self.describe(*start_ts, &held.keys[0]))
+    pub fn holders(&self) -> Vec<Holder> {
+        let holder = |(Request { start_ts, owner, .. }, keys): (Request, &[Bytes])| Holder {
+            start_ts,
+            owner,
+            key: keys[0].clone(),
+            primary: None,
+        };
+        let mut holders: Vec<_> = self.lists().map(holder).collect();
+        holders.dedup_by_key(|holder| holder.start_ts);
+        holders
     }
 
-    /// Whether an older transaction is queued for `key`.
-    pub fn is_promised(&self, key: &[u8], start_ts: Timestamp) -> bool {
-        let first = self.queues.get(key).and_then(BTreeMap::first_key_value);
-        first.is_some_and(|((waiter, _), _)| *waiter < start_ts)
+    pub fn holds(&self, start_ts: Timestamp, key: &Bytes) -> bool {
+        self.held.get(&start_ts).is_some_and(|held| held.keys.iter().any(|set| set.contains(key)))
     }
 
-    /// No other transaction may hold any of `keys`.
-    pub fn grant(&mut self, start_ts: Timestamp, owner: Owner, keys: &[Bytes]) {
-        if keys.is_empty() {
-            return;
-        }
-        let held = self.held.entry(start_ts).or_insert(Held { owner, keys: Vec::new() });
-        self.holders.reserve(keys.len());
-        for key in keys {
-            if let Entry::Vacant(slot) = self.holders.entry(key.clone()) {
-                slot.insert(start_ts);
-                held.keys.push(key.clone());
-            }
+    /// The keys from `first` to `last` that have a queue.
+    pub fn queued_keys(&self, first: &Bytes, last: &Bytes) -> impl Iterator<Item = &Bytes> {
+        self.queues.range::<Bytes, _>(first..=last).map(|(key, _)| key)
+    }
+
+    /// The first waiter for `key` that is ahead of `request` and cannot share the key with it.
+    pub fn waiter_ahead(&self, key: &Bytes, request: Request) -> Option<Request> {
+        let waiting = self.queues.get(key)?.iter().filter(|waiter| !waiter.has_lapsed());
+        let mut ahead = waiting.map(|w| w.request).take_while(|w| w.start_ts != request.start_ts);
+        ahead.find(|waiter| waiter.mode.conflicts_with(request.mode))
+    }
+
+    /// No other transaction may hold any of the sorted keys in a conflicting mode.
+    pub fn grant(&mut self, Request { start_ts, owner, mode }: Request, keys: &[Bytes]) {
+        if !keys.is_empty() {
+            let empty = || Held { owner, keys: Default::default() };
+            self.held.entry(start_ts).or_insert_with(empty).keys[mode as usize].add(keys);
         }
     }
 
     pub fn release(&mut self, start_ts: Timestamp) {
-        let Some(held) = self.held.remove(&start_ts) else { return };
-        if self.held.is_empty() && held.keys.len() > self.holders.capacity() / 64 {
-            self.holders.clear();
-            self.holders.shrink_to(KEPT_CAPACITY);
-        } else {
-            for key in &held.keys {
-                self.holders.remove(key);
-            }
-        }
+        self.held.remove(&start_ts);
+        self.give_up_kept_places(start_ts);
     }
 
-    /// Drops every lock, and sends every waiter to look again.
-    pub fn clear(&mut self) {
-        (self.holders, self.held) = Default::default();
-        self.queues.values().flat_map(BTreeMap::values).for_each(|turn| turn.notify_one());
+    pub fn release_keys(&mut self, start_ts: Timestamp, sorted: &[Bytes]) {
+        let sets = self.held.get_mut(&start_ts).into_iter().flat_map(|held| &mut held.keys);
+        sets.for_each(|set| set.remove(sorted));
+    }
+
+    pub fn release_all(&mut self) {
+        self.held.clear();
     }
 
     /// The locks of a region that is split off. Its waiters queue anew.
     pub fn within(&self, range: &KeyRange) -> Self {
         let mut share = Self::default();
-        for (start_ts, held) in &self.held {
-            let keys: Vec<_> =
-                held.keys.iter().filter(|key| range.contains(key)).cloned().collect();
-            share.grant(*start_ts, held.owner, &keys);
+        for (request, keys) in self.lists() {
+            share.grant(request, range.select(keys, |key| key));
         }
         share
     }
 
-    pub fn enqueue(&mut self, key: Bytes, start_ts: Timestamp) -> Ticket {
-        self.tickets += 1;
-        let ticket =
-            Ticket { key: key.clone(), place: (start_ts, self.tickets), turn: Arc::default() };
-        self.queues.entry(key).or_default().insert(ticket.place, ticket.turn.clone());
+    /// Takes the place that was kept for the transaction, or else a new one at the back. One that
+    /// already holds the key goes to the front, since the others wait for it.
+    pub fn enqueue(&mut self, key: Bytes, request: Request, at_front: bool) -> Ticket {
+        let ticket = Ticket { key: key.clone(), turn: Arc::default() };
+        let waiter = Waiter { request, turn: ticket.turn.clone(), away_until: None };
+        let queue = self.queues.entry(key).or_default();
+        queue.retain(|waiter| !waiter.has_lapsed());
+        match queue.iter_mut().find(|known| known.request.start_ts == request.start_ts) {
+            Some(kept) => *kept = waiter,
+            None if at_front => queue.push_front(waiter),
+            None => queue.push_back(waiter),
+        }
         ticket
     }
 
-    pub fn leave(&mut self, ticket: &Ticket) {
+    /// With `keep_place`, the transaction's next call goes on from here if it comes soon.
+    pub fn leave(&mut self, ticket: &Ticket, keep_place: bool) {
         let Some(queue) = self.queues.get_mut(&ticket.key) else { return };
-        queue.remove(&ticket.place);
-        match queue.values().next() {
-            Some(next) => next.notify_one(),
-            None => drop(self.queues.remove(&ticket.key)),
+        let position = queue.iter().position(|waiter| Arc::ptr_eq(&waiter.turn, &ticket.turn));
+        match position {
+            Some(position) if keep_place => {
+                queue[position].away_until = Some(Instant::now() + PLACE_KEPT);
+            }
+            Some(position) => drop(queue.remove(position)),
+            None => {}
         }
+        wake_first(queue);
+        if queue.is_empty() {
+            self.queues.remove(&ticket.key);
+        }
+    }
+
+    /// Drops the places that are kept for the transaction, and those that have lapsed.
+    pub fn give_up_kept_places(&mut self, start_ts: Timestamp) {
+        self.queues.retain(|_, queue| {
+            let length = queue.len();
+            queue.retain(|waiter| {
+                waiter.away_until.is_none()
+                    || (waiter.request.start_ts != start_ts && !waiter.has_lapsed())
+            });
+            if queue.len() < length {
+                wake_first(queue);
+            }
+            !queue.is_empty()
+        });
     }
 
     /// Sends the first waiter for each key to look again.
     pub fn wake_first_waiters(&self) {
-        self.queues
-            .values()
-            .filter_map(|queue| queue.values().next())
-            .for_each(|turn| turn.notify_one());
+        self.queues.values().for_each(wake_first);
+    }
+
+    pub fn wake_all_waiters(&self) {
+        self.queues.values().flatten().for_each(|waiter| waiter.turn.notify_one());
+    }
+}
+
+fn wake_first(queue: &VecDeque<Waiter>) {
+    if let Some(first) = queue.iter().find(|waiter| waiter.away_until.is_none()) {
+        first.turn.notify_one();
+    }
+}
+
+impl From<&Lock> for Request {
+    fn from(lock: &Lock) -> Self {
+        Self { start_ts: lock.start_ts, owner: lock.owner, mode: lock.mode() }
     }
 }

@@ -1,10 +1,12 @@
 //! Checks a prewrite against the committed versions. Its keys are latched, so none can gain a
-//! version until it is applied.
+//! conflicting version until it is applied.
+
+use std::sync::Arc;
 
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Mutation, Prewrite, Reason};
+use copra_proto::kv::{Mutation, Op, Prewrite, Reason};
 
-use crate::storage::{StorageError, View};
+use crate::storage::{Kind, StorageError, View};
 
 impl From<StorageError> for Reason {
     fn from(error: StorageError) -> Self {
@@ -42,19 +44,51 @@ pub(crate) fn validate(
     Ok(None)
 }
 
+/// Checks a step of a large transaction, which has `staged` the earlier ones. Gives the writes
+/// that no earlier try has staged.
+pub(crate) fn validate_step(
+    view: &View,
+    last_commit: Timestamp,
+    staged: Option<&View>,
+    step: u32,
+    mut writes: Arc<Prewrite>,
+) -> Result<Arc<Prewrite>, Reason> {
+    let before = Timestamp(u64::from(step).saturating_sub(1));
+    let mut own = view.clone();
+    if let Some(staged) = staged {
+        let keys: Vec<_> = writes.mutations.iter().map(|mutation| &mutation.key).collect();
+        let repeated = staged.versions_after(&keys, before)?;
+        if !repeated.is_empty() {
+            let mut positions = 0..;
+            Arc::make_mut(&mut writes).mutations.retain(|_| {
+                let position = positions.next().unwrap_or_default();
+                repeated.binary_search_by_key(&position, |version| version.index).is_err()
+            });
+        }
+        own = view.with_own(Timestamp::MAX, staged, before).0;
+    }
+    check_locks_held(view, last_commit, &writes.mutations)?;
+    check_absent(&own, &writes.mutations)?;
+    Ok(writes)
+}
+
 fn check_locks_held(
     view: &View,
     last_commit: Timestamp,
     mutations: &[Mutation],
 ) -> Result<(), Reason> {
-    let locks = mutations.iter().filter_map(|m| Some((&m.key, Timestamp(m.unchanged_since?))));
-    let (keys, as_of): (Vec<_>, Vec<_>) = locks.filter(|(_, as_of)| *as_of < last_commit).unzip();
-    let Some(oldest) = as_of.iter().min() else { return Ok(()) };
-    let versions = view.versions_after(&keys, *oldest)?;
-    match versions.iter().find(|version| version.commit_ts > as_of[version.index]) {
-        Some(newer) => Err(Reason::LockLost(keys[newer.index].clone())),
-        None => Ok(()),
+    let as_of = |mutation: &Mutation| mutation.unchanged_since.map_or(Timestamp::MAX, Timestamp);
+    let locked: Vec<_> = mutations.iter().filter(|m| as_of(m) < last_commit).collect();
+    let Some(oldest) = locked.iter().map(|m| as_of(m)).min() else { return Ok(()) };
+    let keys: Vec<_> = locked.iter().map(|mutation| &mutation.key).collect();
+    for version in view.versions_after(&keys, oldest)? {
+        let ours = locked[version.index];
+        let is_shared = version.kind == Kind::Share && ours.op() == Op::Share;
+        if version.commit_ts > as_of(ours) && !is_shared {
+            return Err(Reason::LockLost(ours.key.clone()));
+        }
     }
+    Ok(())
 }
 
 fn check_absent(view: &View, mutations: &[Mutation]) -> Result<(), Reason> {

@@ -1,0 +1,167 @@
+//! A transaction's turn to change a region, from its checks until its entry is applied.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use copra_proto::ids::Timestamp;
+use copra_proto::kv::{Mode, Prewrite, Reason};
+use copra_proto::metadata::Empty;
+use copra_replication::ProposeError;
+use tokio::sync::oneshot;
+
+use super::command::{Action, Command};
+use super::wait::{Look, Queuing};
+use super::{Replica, State};
+use crate::storage::View;
+use crate::txn::{Obstacle, Request, Staged};
+
+/// What the leader knew when the turn began. Nothing else can change the transaction's state here,
+/// or give the latched keys a version that conflicts with it.
+pub(super) struct Latch {
+    replica: Arc<Replica>,
+    start_ts: Timestamp,
+    term: u64,
+    pub view: View,
+    pub last_commit: Timestamp,
+    /// It has prewritten or staged here.
+    pub is_pending: bool,
+    pub staged: Option<Staged>,
+    pub rolled_back: bool,
+    /// Set if it staged here and has committed.
+    pub committed: Option<Timestamp>,
+    has_earlier_merge: bool,
+}
+
+impl Drop for Latch {
+    fn drop(&mut self) {
+        let mut state = self.replica.state.lock();
+        state.transactions.latches.release(self.start_ts);
+        self.replica.wake(&state);
+    }
+}
+
+impl Latch {
+    /// The transaction must not be latched, and nothing may be in the way of `writes`.
+    pub fn take(
+        replica: &Arc<Replica>,
+        state: &mut State,
+        term: u64,
+        start_ts: Timestamp,
+        writes: Option<Arc<Prewrite>>,
+    ) -> Self {
+        let transactions = &mut state.transactions;
+        transactions.latches.take(start_ts, writes);
+        Self {
+            replica: replica.clone(),
+            start_ts,
+            term,
+            view: replica.store.view(),
+            last_commit: transactions.ledger.last_commit(),
+            is_pending: transactions.has_pending(start_ts),
+            staged: transactions.staged.get(&start_ts).cloned(),
+            rolled_back: transactions.ledger.is_rolled_back(start_ts),
+            committed: transactions.ledger.large_commit_of(start_ts),
+            has_earlier_merge: transactions.latches.has_earlier_merge(start_ts),
+        }
+    }
+
+    /// Refuses a transaction that may add nothing more here.
+    pub fn check_open(&self) -> Result<(), Reason> {
+        if self.rolled_back || self.committed.is_some() {
+            return Err(Reason::RolledBack(Empty {}));
+        }
+        self.replica.context.check_history_kept(self.start_ts)
+    }
+
+    /// Waits until the merges that may commit earlier are in the log: not until they are synced.
+    pub async fn follow_earlier_merges(&self) -> Result<(), Reason> {
+        if !self.has_earlier_merge {
+            return Ok(());
+        }
+        let look = |state: &mut State, _: u64| {
+            Ok(match state.transactions.latches.has_earlier_merge(self.start_ts) {
+                true => Look::Wait(Obstacle::Passing),
+                false => Look::Clear(()),
+            })
+        };
+        self.replica.when_clear(Duration::ZERO, look).await
+    }
+
+    /// Commits `writes`, which are among those latched, at a new timestamp.
+    pub async fn commit_in_one_phase(self, writes: &Prewrite) -> Result<Timestamp, Reason> {
+        self.follow_earlier_merges().await?;
+        let commit_ts = self.replica.context.timestamp().await?;
+        self.replica.state.lock().transactions.latches.stamp(self.start_ts, commit_ts);
+        self.propose(Action::OnePhase(commit_ts), Some(writes)).await?;
+        Ok(commit_ts)
+    }
+
+    /// The latch must outlast the proposal even if the caller gives up, so a task holds it.
+    pub async fn propose(self, action: Action, writes: Option<&Prewrite>) -> Result<(), Reason> {
+        let ends = matches!(action, Action::OnePhase(_) | Action::Commit(_) | Action::Rollback(_));
+        let proposal = self.replica.propose(self.term, action, writes);
+        if self.replica.state.lock().transactions.latches.note_proposed(self.start_ts, ends) {
+            self.replica.changed.notify_waiters();
+        }
+        let (answer, outcome) = oneshot::channel();
+        self.replica.context.env.clone().spawn(async move {
+            let outcome = proposal.await;
+            drop(self);
+            let _ = answer.send(outcome);
+        });
+        outcome.await.unwrap_or(Err(Reason::Interrupted(Empty {})))
+    }
+}
+
+impl Replica {
+    /// Waits for the transaction's earlier call, and for others' holds on the keys of `writes`.
+    pub(super) async fn latch(
+        self: &Arc<Self>,
+        start_ts: Timestamp,
+        writes: Option<&Arc<Prewrite>>,
+    ) -> Result<Latch, Reason> {
+        let patience = Duration::from_millis(writes.map_or(0, |writes| writes.wait_ms.into()));
+        self.when_clear(patience, |state, term| {
+            if state.transactions.latches.contains(start_ts) {
+                return Ok(Look::Wait(Obstacle::Passing));
+            }
+            if let Some(Prewrite { owner, mutations, .. }) = writes.map(Arc::as_ref) {
+                let request = Request { start_ts, owner: *owner, mode: Mode::Exclusive };
+                if let Some((index, obstacle)) =
+                    state.transactions.write_obstacle(request, mutations)?
+                {
+                    let blocked = &mutations[index];
+                    // Waiting for a key that was locked, and is now another's, would only hold up
+                    // readers.
+                    if blocked.unchanged_since.is_some() && matches!(obstacle, Obstacle::Held(_)) {
+                        return Err(Reason::LockLost(blocked.key.clone()));
+                    }
+                    return Ok(Look::Queue(obstacle, Queuing::new(state, request, blocked, false)));
+                }
+            }
+            Ok(Look::Clear(Latch::take(self, state, term, start_ts, writes.cloned())))
+        })
+        .await
+    }
+
+    /// Queues the action at once. Resolves when a majority has synced it and this replica has
+    /// applied it.
+    pub(super) fn propose(
+        &self,
+        term: u64,
+        action: Action,
+        writes: Option<&Prewrite>,
+    ) -> impl Future<Output = Result<(), Reason>> + Send + use<> {
+        let proposal =
+            self.group.propose(term, Command::entry(self.region.version, action, writes));
+        async move {
+            match proposal.await {
+                Ok(reply) => reply,
+                Err(ProposeError::NotLeader) => Err(Reason::NotLeader(Default::default())),
+                Err(ProposeError::Unknown) => Err(Reason::Interrupted(Empty {})),
+                Err(large @ ProposeError::TooLarge(_)) => Err(Reason::Failed(large.to_string())),
+                Err(busy) => Err(Reason::Busy(busy.to_string())),
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The leader's row locks: granting them, dropping them, and handing them to the next leader.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use copra_proto::ids::{NodeId, PeerId, Timestamp};
+use copra_proto::kv::{Lock, Locked, NotLeader, Own, Reason, Unlock};
+use copra_proto::metadata::{Empty, Holder};
+
+use super::command::{Action, HandOver};
+use super::wait::{Look, Queuing};
+use super::{Replica, State};
+use crate::txn::{Obstacle, Request, Transactions};
+
+/// With the longest keys, an entry that hands over so many stays within Raft's limit.
+const KEYS_PER_HANDED_LOCK: usize = 256;
+const HANDED_BYTES_PER_ENTRY: usize = 4 << 20;
+
+impl Replica {
+    /// Repeating a lock that was granted reads the keys again.
+    pub async fn lock(&self, lock: Lock) -> Result<Locked, Reason> {
+        let request = Request::from(&lock);
+        let Lock { start_ts, mut keys, wait_ms, read, keep_place, skip_locked, .. } = lock;
+        self.check_keys(keys.iter())?;
+        let (mut locked, mut blocked_at) = (Locked::default(), None::<usize>);
+        let look = |state: &mut State, term: u64| {
+            check_not_handing_over(state, term)?;
+            let transactions = &mut state.transactions;
+            if skip_locked {
+                leave_out_locked(transactions, request, &mut keys, &mut locked)?;
+                transactions.row_locks.grant(request, &keys);
+            } else if let Some((index, obstacle)) =
+                grant_in_order(transactions, request, &keys, blocked_at)?
+            {
+                blocked_at = Some(index);
+                let queuing = Queuing::new(state, request, &keys[index], keep_place);
+                return Ok(Look::Queue(obstacle, queuing));
+            }
+            transactions.row_locks.give_up_kept_places(start_ts);
+            // The next writer of these keys fetches its commit timestamp after now, so above both
+            // of these.
+            locked.as_of = transactions.ledger.last_commit().max(start_ts);
+            let own = transactions.staged.get(&start_ts).map(|staged| staged.header.step);
+            let own = own.map(|step| Own { start_ts, step });
+            self.view_for(transactions, Timestamp::MAX, own).map(Look::Clear)
+        };
+        let (view, ts) = self.when_clear(Duration::from_millis(wait_ms.into()), look).await?;
+        if read {
+            locked.values = self.values(view, keys, ts).await?;
+        }
+        Ok(locked)
+    }
+
+    pub fn unlock(&self, Unlock { start_ts, keys }: Unlock) -> Result<Empty, Reason> {
+        self.check_keys(keys.iter())?;
+        let term = self.group.leading_term().ok_or_else(|| self.not_leader())?;
+        let mut state = self.state_in(term)?;
+        check_not_handing_over(&state, term)?;
+        match keys.is_empty() {
+            true => state.transactions.row_locks.release(start_ts),
+            false => state.transactions.row_locks.release_keys(start_ts, &keys),
+        }
+        self.wake(&state);
+        Ok(Empty {})
+    }
+
+    pub fn row_lock_holders(&self) -> Vec<Holder> {
+        self.state.lock().transactions.row_locks.holders()
+    }
+
+    /// Succeeds only on the node that is asked for. Elsewhere it sends the caller there.
+    pub async fn transfer_leader(&self, to: NodeId) -> Result<Empty, Reason> {
+        let absent = || Reason::Failed(format!("region {} has no replica there", self.region.id));
+        let peer = self.region.peer_on(to).ok_or_else(absent)?.id;
+        if to == self.context.node {
+            return self.confirm_leadership().await.map(|_| Empty {});
+        }
+        self.hand_over(&[peer]).await?;
+        Err(Reason::NotLeader(NotLeader { leader: Some(to) }))
+    }
+
+    /// Replicates the row locks, and then hands the leadership to one of `candidates`, which are
+    /// voters. No lock is granted meanwhile, so this must not be cancelled.
+    pub async fn hand_over(&self, candidates: &[PeerId]) -> Result<(), Reason> {
+        let term = self.confirm_leadership().await?;
+        let entries = {
+            let mut state = self.state_in(term)?;
+            check_not_handing_over(&state, term)?;
+            state.handed_over_in = Some(term);
+            // Queued under the lock, so that each commit that releases locks is applied to these.
+            let entries = hand_over_entries(&state.transactions, term).into_iter();
+            entries
+                .map(|locks| self.propose(term, Action::HandOver(locks), None))
+                .collect::<Vec<_>>()
+        };
+        let mut outcome = futures::future::try_join_all(entries).await.map(drop);
+        if outcome.is_ok() && !self.group.hand_over(candidates).await {
+            outcome = Err(Reason::Busy("the replica that is to lead is behind".into()));
+        }
+        if outcome.is_err() && self.group.leading_term() == Some(term) {
+            self.state.lock().handed_over_in = None;
+        }
+        outcome
+    }
+}
+
+impl State {
+    /// Every replica takes the locks, since any may win the election.
+    pub(super) fn inherit(&mut self, HandOver { term, locks }: HandOver) {
+        let row_locks = &mut self.transactions.row_locks;
+        if self.handed_over_in.replace(term) != Some(term) {
+            row_locks.release_all();
+        }
+        for lock in &locks {
+            row_locks.grant(lock.into(), &lock.keys);
+        }
+    }
+
+    /// Locks that were handed over are out of date if another leader came between.
+    pub(super) fn begin_leading(&mut self, term: u64) {
+        if self.handed_over_in.take().is_some_and(|earlier| earlier + 1 != term) {
+            self.transactions.row_locks.release_all();
+        }
+    }
+}
+
+fn check_not_handing_over(state: &State, term: u64) -> Result<(), Reason> {
+    match state.handed_over_in == Some(term) {
+        true => Err(Reason::Busy("the region is changing its leader".into())),
+        false => Ok(()),
+    }
+}
+
+/// Grants the keys before the first that is blocked, and gives that one.
+fn grant_in_order(
+    transactions: &mut Transactions,
+    request: Request,
+    keys: &[Bytes],
+    blocked_at: Option<usize>,
+) -> Result<Option<(usize, Obstacle)>, Reason> {
+    if let Some(index) = blocked_at
+        && let Some((_, obstacle)) = transactions.write_obstacle(request, &keys[index..=index])?
+    {
+        return Ok(Some((index, obstacle)));
+    }
+    // It starts over, since the locks that an earlier look granted may have been dropped.
+    let obstacle = transactions.write_obstacle(request, keys)?;
+    let free = obstacle.as_ref().map_or(keys.len(), |(index, _)| *index);
+    transactions.row_locks.grant(request, &keys[..free]);
+    Ok(obstacle)
+}
+
+fn leave_out_locked(
+    transactions: &Transactions,
+    request: Request,
+    keys: &mut Vec<Bytes>,
+    locked: &mut Locked,
+) -> Result<(), Reason> {
+    for conflict in transactions.conflicts(request, keys)? {
+        locked.skipped.push(conflict.index as u32);
+        if conflict.is_replicated() {
+            let holder = conflict.holder(&keys[conflict.index]);
+            if locked.committing.iter().all(|known| known.start_ts != holder.start_ts) {
+                locked.committing.push(holder);
+            }
+        }
+    }
+    locked.skipped.sort_unstable();
+    locked.skipped.dedup();
+    let mut positions = 0..;
+    keys.retain(|_| positions.next().is_some_and(|n| locked.skipped.binary_search(&n).is_err()));
+    Ok(())
+}
+
+fn hand_over_entries(transactions: &Transactions, term: u64) -> Vec<HandOver> {
+    let (mut entries, mut bytes) = (vec![HandOver { term, locks: Vec::new() }], 0);
+    let lists = transactions.row_locks.lists();
+    let lasting = lists.filter(|(holder, _)| !transactions.latches.is_ending(holder.start_ts));
+    for (Request { start_ts, owner, mode }, list) in lasting {
+        for keys in list.chunks(KEYS_PER_HANDED_LOCK) {
+            if bytes > HANDED_BYTES_PER_ENTRY {
+                entries.push(HandOver { term, locks: Vec::new() });
+                bytes = 0;
+            }
+            bytes += keys.iter().map(Bytes::len).sum::<usize>();
+            let (keys, mode) = (keys.to_vec(), mode.into());
+            let last = entries.len() - 1;
+            entries[last].locks.push(Lock { start_ts, owner, keys, mode, ..Lock::default() });
+        }
+    }
+    entries
+}
