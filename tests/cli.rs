@@ -13,17 +13,17 @@ const ANY_PORT: &str = "127.0.0.1:0";
 const ANY_PORTS: [&str; 4] = ["--mysql-addr", ANY_PORT, "--grpc-addr", ANY_PORT];
 
 #[derive(Debug)]
-struct Finished {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-fn finish(command: &mut Command, stdin: &str) -> Finished {
+pub fn finish(command: &mut Command, stdin: impl AsRef<[u8]>) -> Finished {
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = piped.spawn().unwrap();
     // A command that fails early does not read its input.
-    let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
+    let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished {
@@ -34,7 +34,7 @@ fn finish(command: &mut Command, stdin: &str) -> Finished {
 }
 
 #[track_caller]
-fn assert_fails(command: &mut Command, message: &str) {
+pub fn assert_fails(command: &mut Command, message: &str) {
     let finished = finish(command, "");
     assert!(finished.code == Some(1) && finished.stderr.contains(message), "{finished:#?}");
     assert_eq!(finished.stdout, "");
@@ -202,41 +202,4 @@ fn the_demo_shows_its_plans_and_exits_without_a_terminal() {
     for text in expected {
         assert!(demo.stdout.contains(text), "no {text:?} in:\n{}", demo.stdout);
     }
-}
-
-#[test]
-fn the_shell_runs_scripts_and_stops_at_the_first_error() {
-    let cluster = Cluster::serve();
-    let shell = || {
-        let mut command = copra();
-        command.args(["sql", "--addr", &cluster.grpc_addr(0).to_string()]);
-        command
-    };
-    let script = "\
-        create table t (id int primary key,\n name text); -- it's a comment;\n\
-        insert into t values (1, '张三;'), (20, null);\n\
-        insert into t values (1, 'again');\n\
-        insert into t values (3, 'never');\n";
-    let finished = finish(&mut shell(), script);
-    assert_eq!(finished.code, Some(1));
-    assert!(finished.stderr.contains("line 4: ERROR 1062 (23000)"), "{finished:#?}");
-
-    let finished = finish(shell().args(["-e", "begin; delete from t"]), "");
-    assert!(finished.stderr.contains("rolled back"), "{finished:#?}");
-
-    let finished = finish(shell().args(["-e", "select * from t order by id"]), "");
-    let expected = "\
-+----+-------+
-| id | name  |
-+----+-------+
-|  1 | 张三; |
-| 20 | NULL  |
-+----+-------+
-2 rows in set
-";
-    assert_eq!((finished.code, finished.stdout.as_str()), (Some(0), expected));
-    assert_fails(shell().args(["-D", "absent", "-e", "select 1"]), "ERROR 1049");
-
-    let wrong_port = cluster.mysql_addr(0).to_string();
-    assert_fails(copra().args(["sql", "--addr", &wrong_port, "-e", "select 1"]), "gRPC address");
 }

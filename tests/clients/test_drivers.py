@@ -1,25 +1,17 @@
-"""What `mysql`, `mysqladmin`, `grpcurl`, PyMySQL and a terminal see of the protocols."""
+"""What `mysql`, `mysqladmin`, `grpcurl` and PyMySQL see of the protocols."""
 
 import datetime
 import json
-import os
-import pty
-import select
-import signal
-import subprocess
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
-from pathlib import Path
 
 import pymysql
 import pytest
 from servers import (
-    COPRA,
     EXECUTE,
     HOST,
     ROOT,
-    TIMEOUT_SECONDS,
     Server,
     json_objects,
     output,
@@ -124,43 +116,3 @@ def test_the_python_example(server: Server) -> None:
     duplicate, rows = output(example).splitlines()
     assert duplicate.startswith("ERROR 1062 (23000): Duplicate entry '1'")
     assert rows == "[[1, '旺财'], [2, None]]"
-
-
-def test_the_shell_on_a_terminal(server: Server, tmp_path: Path) -> None:
-    keyboard, terminal = pty.openpty()
-    unread = b""
-
-    def type_and_expect(keys: str, *expected: str) -> None:
-        nonlocal unread
-        os.write(keyboard, keys.encode())
-        for text in expected:
-            while text.encode() not in unread:
-                assert select.select([keyboard], [], [], TIMEOUT_SECONDS)[0], unread
-                unread += os.read(keyboard, 4096)
-            unread = unread.partition(text.encode())[2]
-
-    shell = subprocess.Popen(
-        [COPRA, "sql", "--addr", server.grpc_addr],
-        stdin=terminal,
-        stdout=terminal,
-        stderr=terminal,
-        env={"HOME": str(tmp_path), "TERM": "xterm"},
-    )
-    os.close(terminal)
-    try:
-        type_and_expect("", "copra> ")
-        type_and_expect("select 6 *\r", "    -> ")
-        type_and_expect("8\x7f7 as n;\r", "| 42 |", "copra> ")
-        type_and_expect("selec;\r", "ERROR 1064", "copra> ")
-        up_arrow = "\x1b[A"
-        type_and_expect(f"{up_arrow * 2}\r", "| 42 |", "copra> ")
-        type_and_expect("create database other; use other;\r", "OK", "OK", "copra> ")
-        type_and_expect("do 0; select sleep(100000);\r", "OK")
-        shell.send_signal(signal.SIGINT)
-        type_and_expect("", "Interrupted", "copra> ")
-        type_and_expect("select database();\r", "| other ", "copra> ")
-        type_and_expect("exit\r")
-        assert shell.wait(TIMEOUT_SECONDS) == 0
-    finally:
-        shell.kill()
-        os.close(keyboard)

@@ -1,6 +1,8 @@
 //! One gRPC call and the session behind it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_proto::sql::execute_response::Part;
@@ -22,6 +24,7 @@ const DEFAULT_DATABASE: &str = "test";
 const ROW_BYTES_PER_MESSAGE: usize = 256 << 10;
 /// A client that reads slowly holds its statement back once this many are waiting.
 const QUEUED_MESSAGES: usize = 4;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub type Responses = ReceiverStream<Result<ExecuteResponse, Status>>;
 
@@ -95,10 +98,15 @@ impl Call {
                 }
             };
             let (running, patience) = (Running::default(), self.session.wait_timeout());
+            let wants_progress = request.wants_progress;
+            let (process, responses) = (self.session.process.clone(), self.responses.clone());
             let answered = tokio::select! {
                 biased;
                 answered = self.answer(request, &running) => answered,
                 never = inbox.follow(&running, &kill_handle, patience) => match never {},
+                never = report_progress(|| process.progress(), &responses), if wants_progress => {
+                    match never {}
+                }
             };
             let answered = match answered {
                 Err(Failure::Statement(error)) => {
@@ -239,6 +247,21 @@ impl Call {
         match timeout(self.session.net_write_timeout(), sent).await {
             Ok(Ok(())) => Ok(()),
             _ => Err(Failure::Disconnected),
+        }
+    }
+}
+
+/// A client that is behind in its reading misses some reports.
+async fn report_progress(
+    progress: impl Fn() -> String,
+    responses: &mpsc::Sender<Result<ExecuteResponse, Status>>,
+) -> Infallible {
+    loop {
+        sleep(PROGRESS_INTERVAL).await;
+        let text = progress();
+        if !text.is_empty() {
+            let part = Some(Part::Progress(sql::Progress { text }));
+            drop(responses.try_send(Ok(ExecuteResponse { part })));
         }
     }
 }
