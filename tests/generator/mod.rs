@@ -13,6 +13,13 @@ mod rewrites;
 
 use std::ops::Range;
 
+/// `query` with a hint that depends on `turn`, so that every method meets every kind of query.
+fn hinted(query: &str, turn: usize) -> String {
+    let hints = ["", "MERGE_JOIN() STREAM_AGG()", "", "INL_JOIN()", "HASH_JOIN() HASH_AGG()"];
+    let end = query.to_ascii_lowercase().find("select").expect("a query selects") + "select".len();
+    format!("{} /*+ {} */{}", &query[..end], hints[turn % hints.len()], &query[end..])
+}
+
 fn seeds() -> Range<u64> {
     std::env::var("COPRA_SEEDS").map_or(0..3, |range| {
         let (first, end) = range.split_once("..").expect("COPRA_SEEDS should be FIRST..END");

@@ -96,6 +96,7 @@ impl Assignment<'_> {
             }
             TypeKind::Char | TypeKind::VarChar | TypeKind::Text => self.string(),
             TypeKind::Date | TypeKind::DateTime | TypeKind::Timestamp => self.datetime(),
+            TypeKind::Time if value.as_bytes().is_some_and(<[u8]>::is_empty) => Ok(Value::Int(0)),
             TypeKind::Time => {
                 let (micros, loss) = time::to_time(value, from, ctx).unwrap_or((0, Loss::Invalid));
                 self.report_temporal(loss).map(|()| time::fit_time(micros, to).into())
@@ -166,6 +167,11 @@ impl Assignment<'_> {
         }
         let is_binary = to.collation == Collation::Binary;
         let limit = to.length as usize;
+        if let Value::Double(double) = self.value
+            && text.len() > limit
+        {
+            text = rounded_to_fit(*double, limit).map_or(text, Into::into);
+        }
         let kept = match to.kind {
             TypeKind::Text if text.len() <= limit => text.len(),
             TypeKind::Text if to.collation.max_char_bytes() > 1 => {
@@ -320,6 +326,15 @@ impl Assignment<'_> {
         };
         Ok(json::store(&parsed.map_err(invalid)?)?.into())
     }
+}
+
+/// The text of a double with as many digits as fit in `width` characters.
+fn rounded_to_fit(double: f64, width: usize) -> Option<Vec<u8>> {
+    (0..17).rev().find_map(|decimals| {
+        let (scientific, mut plain) = (format!("{double:.decimals$e}"), Vec::new());
+        crate::write_double(scientific.parse().ok()?, &mut plain);
+        [plain, scientific.into_bytes()].into_iter().find(|text| text.len() <= width)
+    })
 }
 
 fn without_trailing_spaces(text: &[u8]) -> &[u8] {

@@ -1,7 +1,7 @@
 //! Constructors, which check and type what they build.
 
 use super::{Expr, ExprKind, coerce};
-use crate::functions::{self, Binding, Definition, casts, compare, control, session};
+use crate::functions::{self, Binding, Definition, casts, compare, control, json_value, session};
 use crate::{
     Coercibility, Collation, DataType, Decimal, ErrorCode, Result, SqlError, TypeKind, Value,
 };
@@ -154,6 +154,22 @@ impl Expr {
             "case",
             tests.into_iter().zip(results).flat_map(<[_; 2]>::from).chain([otherwise]).collect(),
         )
+    }
+
+    /// `JSON_VALUE(document, path RETURNING ty)`. The `fallbacks` are for ON EMPTY and ON ERROR, and
+    /// `None` raises the error.
+    pub fn json_value(
+        document: Expr,
+        path: &Expr,
+        ty: DataType,
+        fallbacks: [Option<Expr>; 2],
+    ) -> Result<Self> {
+        let mut args = vec![document, coerce::to_string(path, None)];
+        for fallback in fallbacks {
+            args.push(Self::literal(fallback.is_none()));
+            args.push(coerce::to_type(&fallback.unwrap_or_else(Self::null), &ty));
+        }
+        Self::node(&json_value::JSON_VALUE, args, ty.with_nullable(true)).within_limits()
     }
 
     /// `@name := value`.

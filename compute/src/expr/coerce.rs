@@ -1,6 +1,6 @@
 //! The casts that constructors insert.
 
-use super::Expr;
+use super::{Expr, ExprKind};
 use crate::convert::{self, Loss, common_collation, comparison_collation, number, time};
 use crate::functions::casts;
 use crate::{
@@ -14,6 +14,7 @@ const MAX_DOUBLE_CHARS: u32 = 34;
 /// A cast, whether or not it changes anything.
 pub fn cast_node(source: &Expr, mut to: DataType) -> Expr {
     let source = if to.is_numeric() { as_number(source.unrounded()) } else { source.clone() };
+    let source = to.is_string().then(|| source.text_of_branch()).flatten().unwrap_or(source);
     let from = source.ty();
     let may_fail = match to.kind {
         TypeKind::Null => true,
@@ -131,6 +132,50 @@ pub fn to_string(expr: &Expr, collation: Option<Collation>) -> Expr {
     cast_node(expr, string.with_collation(collation).with_coercibility(coercibility))
 }
 
+impl Expr {
+    /// The text of an IF or a CASE, if some branch has fewer decimals than their type: MySQL writes
+    /// `IF(c, 1, 2.50)` as `1` or `2.50`.
+    pub fn text_of_branch(&self) -> Option<Expr> {
+        let is_choice = matches!(self.unrounded().as_call(), Some(("if" | "case" | "choose", _)));
+        (is_choice && self.ty.kind == TypeKind::Decimal && has_narrower_branch(self.unrounded()))
+            .then(|| branch_text(self.unrounded(), &self.ty))
+    }
+}
+
+/// Whether the argument at `position` is one that a call may return.
+fn is_branch(expr: &Expr, position: usize) -> bool {
+    match expr.as_call() {
+        Some(("if" | "case", args)) => position % 2 == 1 || position + 1 == args.len(),
+        Some(("choose", _)) => position > 0,
+        _ => false,
+    }
+}
+
+fn has_narrower_branch(expr: &Expr) -> bool {
+    let mut branches = expr.args().iter().enumerate().filter(|(at, _)| is_branch(expr, *at));
+    matches!(expr.as_call(), Some(("widen", _)))
+        || branches.any(|(_, arg)| has_narrower_branch(arg))
+}
+
+/// `shown` is the type of the whole, which hidden digits are rounded to.
+fn branch_text(expr: &Expr, shown: &DataType) -> Expr {
+    let text = DataType::varchar(shown.display_chars()).with_coercibility(Coercibility::Numeric);
+    match expr.kind() {
+        ExprKind::Call(call) if call.name() == "widen" => branch_text(&call.args[0], shown),
+        ExprKind::Call(call) if has_narrower_branch(expr) => {
+            let arg = |(position, arg): (usize, &Expr)| {
+                if is_branch(expr, position) { branch_text(arg, shown) } else { arg.clone() }
+            };
+            let args = call.args.iter().enumerate().map(arg).collect();
+            Expr::node(call.function, args, text.with_nullable(expr.ty.nullable))
+        }
+        _ if expr.ty.scale > shown.scale => {
+            cast_node(&Expr::node(&casts::SHOWN, vec![expr.clone()], shown.clone()), text)
+        }
+        _ => cast_node(expr, text),
+    }
+}
+
 /// The fraction digits that the expression has as a date or time.
 pub fn fraction_digits(expr: &Expr) -> u8 {
     match expr.as_literal() {
@@ -154,6 +199,16 @@ pub fn to_datetime(expr: &Expr) -> Expr {
     } else {
         to_type(expr, &DataType::datetime(fraction_digits(expr)))
     }
+}
+
+/// A string that spells no date is the zero date to a comparison, and not NULL.
+pub fn to_date_or_zero(expr: &Expr, to: &DataType) -> Expr {
+    let cast = to_type(expr, to);
+    if !expr.ty().has_collation() || cast.as_literal().is_some() {
+        return cast;
+    }
+    let ty = to.clone().with_nullable(expr.ty().nullable);
+    Expr::node(&casts::DATE_OR_ZERO, vec![expr.clone()], ty)
 }
 
 pub fn to_time(expr: &Expr) -> Expr {
@@ -192,7 +247,7 @@ pub fn unify(args: &mut [Expr], operation: &str) -> Result<()> {
     } else if any(args, DataType::has_date)
         && known(args, &|arg| is_time_like(arg) && !is_dateless_number(arg))
     {
-        unify_dates(args)?;
+        unify_dates(args, operation)?;
     } else if any(args, |ty| ty.kind == TypeKind::Time)
         && known(args, &|arg| is_time_like(arg) && !arg.ty().has_date())
     {
@@ -214,7 +269,7 @@ fn is_dateless_number(arg: &Expr) -> bool {
             .is_some_and(|value| time::to_datetime(value, arg.ty(), &lenient()).is_none())
 }
 
-fn unify_dates(args: &mut [Expr]) -> Result<()> {
+fn unify_dates(args: &mut [Expr], operation: &str) -> Result<()> {
     let all_are = |args: &[Expr], kind| {
         args.iter().all(|arg| arg.ty().kind == kind || arg.ty().kind == TypeKind::Null)
     };
@@ -222,6 +277,9 @@ fn unify_dates(args: &mut [Expr]) -> Result<()> {
     for arg in args.iter_mut().filter(|arg| !arg.ty().is_temporal()) {
         let Some(value) = arg.as_literal().filter(|value| !value.is_null()) else { continue };
         let Some(parsed) = time::to_datetime(value, arg.ty(), &lenient()) else {
+            if matches!(operation, "in" | "between") {
+                continue;
+            }
             let kind = if has_date_only { "DATE" } else { "DATETIME" };
             let message = format!(
                 "Incorrect {kind} value: '{}'",
@@ -242,7 +300,7 @@ fn unify_dates(args: &mut [Expr]) -> Result<()> {
     let kind = [TypeKind::Date, TypeKind::Timestamp].into_iter().find(|kind| all_are(args, *kind));
     let common = DataType::new(kind.unwrap_or(TypeKind::DateTime))
         .with_scale(if kind == Some(TypeKind::Date) { 0 } else { 6 });
-    args.iter_mut().for_each(|arg| *arg = to_type(arg, &common));
+    args.iter_mut().for_each(|arg| *arg = to_date_or_zero(arg, &common));
     Ok(())
 }
 

@@ -1,10 +1,9 @@
-//! Arithmetic and bit operators.
+//! Arithmetic.
 //!
 //! An operation is done in doubles if either operand is one, else in decimals if either is one, and else in integers.
 //! Decimal operands keep their own scales.
 
-use super::Param::Int;
-use super::{Args, Binding, Definition, returns, strict};
+use super::{Args, Binding, Definition, strict};
 use crate::expr::coerce;
 use crate::expr::vector::{Operands, Vector};
 use crate::{
@@ -49,22 +48,6 @@ pub const FUNCTIONS: &[Definition] = &[
         .kernel(|operands| sign_kernel(operands, |negative| negative))
         .no_new_nulls()
         .keeps_hidden_digits(),
-    strict("bitand", 2..=2, &[], bits_type, |args| bitwise(args, |a, b| a & b)).no_new_nulls(),
-    strict("bitor", 2..=2, &[], bits_type, |args| bitwise(args, |a, b| a | b)).no_new_nulls(),
-    strict("bitxor", 2..=2, &[], bits_type, |args| bitwise(args, |a, b| a ^ b)).no_new_nulls(),
-    strict("bitneg", 1..=1, &[], bits_type, |args| Ok((!bits(args, 0)).into())).no_new_nulls(),
-    strict("leftshift", 2..=2, &[], bits_type, |args| {
-        bitwise(args, |a, b| a.unbounded_shl(b.min(64) as u32))
-    })
-    .no_new_nulls(),
-    strict("rightshift", 2..=2, &[], bits_type, |args| {
-        bitwise(args, |a, b| a.unbounded_shr(b.min(64) as u32))
-    })
-    .no_new_nulls(),
-    strict("bit_count", 1..=1, &[Int], returns::integer, |args| {
-        Ok(i64::from(bits(args, 0).count_ones()).into())
-    })
-    .no_new_nulls(),
 ];
 
 pub fn whole_digits(ty: &DataType) -> u32 {
@@ -249,24 +232,6 @@ fn sign_kernel(operands: &Operands<'_>, flips: impl Fn(bool) -> bool) -> Option<
             .filter(|result| range.contains(result))
     };
     operands.map(&operands.unscaled(0)?, apply)
-}
-
-fn bits_type(call: &mut Binding) -> Result<DataType> {
-    let is_bytes = |arg: &crate::Expr| arg.ty().is_binary_string();
-    let operands = &call.args[..if call.name.ends_with("shift") { 1 } else { call.args.len() }];
-    if operands.iter().all(is_bytes) && operands.iter().any(|arg| !arg.ty().is_hex_literal()) {
-        return Err(crate::SqlError::unsupported("bit operations on binary strings"));
-    }
-    call.args.iter_mut().for_each(|arg| *arg = coerce::to_integer(arg));
-    Ok(DataType::unsigned_bigint())
-}
-
-fn bits(args: &Args<'_>, position: usize) -> u64 {
-    args.wide_int(position) as u64
-}
-
-fn bitwise(args: &Args<'_>, combine: fn(u64, u64) -> u64) -> Result<Value> {
-    Ok(combine(bits(args, 0), bits(args, 1)).into())
 }
 
 /// Most decimals fit 64 bits, and their product then needs no check.

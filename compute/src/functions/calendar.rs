@@ -1,6 +1,6 @@
 //! The current time, and the parts of dates and times.
 
-use super::Param::{Any, Date, Int, Number, OwnText, Time};
+use super::Param::{Any, Date, Int, OwnText, Time};
 use super::interval::Unit;
 use super::{Args, Binding, Definition, returns, rewrite, strict};
 use crate::convert::time::four_digit_year;
@@ -94,8 +94,8 @@ pub const FUNCTIONS: &[Definition] = &[
     strict(
         "from_unixtime",
         1..=2,
-        &[Number],
-        |call| Ok(DataType::datetime(call.ty(0).scale.min(6))),
+        &[Any],
+        |call| Ok(DataType::datetime(seconds_scale(call, 0))),
         from_unixtime,
     )
     .shortcut(formatted_unixtime),
@@ -170,15 +170,15 @@ pub const FUNCTIONS: &[Definition] = &[
     strict(
         "maketime",
         3..=3,
-        &[Int, Int, Number],
-        |call| Ok(DataType::time(call.ty(2).scale.min(6))),
+        &[Int, Int, Any],
+        |call| Ok(DataType::time(seconds_scale(call, 2))),
         make_time,
     ),
     strict(
         "sec_to_time",
         1..=1,
-        &[Number],
-        |call| Ok(DataType::time(call.ty(0).scale.min(6))),
+        &[Any],
+        |call| Ok(DataType::time(seconds_scale(call, 0))),
         |args| time_result(args, micros_of_seconds(&args.values[0])),
     ),
     strict("time_to_sec", 1..=1, &[Time], returns::integer, |args| {
@@ -195,6 +195,12 @@ pub const FUNCTIONS: &[Definition] = &[
 
 fn field_type(_: &mut Binding) -> Result<DataType> {
     Ok(DataType::bigint().with_length(7))
+}
+
+/// Makes an argument a number of seconds, without a quotient's hidden digits.
+fn seconds_scale(call: &mut Binding, position: usize) -> u8 {
+    call.args[position] = coerce::to_number(&call.args[position]);
+    call.ty(position).scale.min(6)
 }
 
 fn date_type(_: &mut Binding) -> Result<DataType> {
@@ -243,7 +249,8 @@ fn reading(args: &Args<'_>, now: DateTime) -> Result<Value> {
 
 fn unix_timestamp_type(call: &mut Binding) -> Result<DataType> {
     if let Some(arg) = call.args.first_mut().filter(|arg| arg.ty().kind != TypeKind::Timestamp) {
-        *arg = coerce::to_datetime(arg);
+        let ty = coerce::to_datetime(arg).ty().clone();
+        *arg = coerce::to_date_or_zero(arg, &ty);
     }
     Ok(match call.args.first().map_or(0, |arg| arg.ty().scale) {
         0 => DataType::bigint(),

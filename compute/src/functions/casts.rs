@@ -13,6 +13,12 @@ pub static CAST: Definition = strict("cast", 1..=1, &[], returns::first, |args| 
 .kernel(cast_kernel)
 .internal();
 
+pub static DATE_OR_ZERO: Definition = strict("date_or_zero", 1..=1, &[], returns::first, |args| {
+    let date = cast(&args.values[0], args.arg_type(0), args.ty, args.ctx)?;
+    Ok(if date.is_null() { args.ty.zero_value() } else { date })
+})
+.internal();
+
 /// Gives a string another collation, and leaves its bytes alone.
 pub static COLLATE: Definition =
     strict("collate", 1..=1, &[], returns::first, |args| Ok(args.values[0].clone()))
@@ -24,6 +30,13 @@ pub static SHOWN: Definition =
     strict("shown", 1..=1, &[], returns::first, |args| args.checked_decimal(Some(args.decimal(0))))
         .kernel(|operands| rescale_kernel(operands, Rounding::HalfUp))
         .internal();
+
+/// Brings a branch of IF or CASE to their result's scale, which the branch's text does not have.
+pub static WIDEN: Definition = strict("widen", 1..=1, &[], returns::first, |args| {
+    cast(&args.values[0], args.arg_type(0), args.ty, args.ctx)
+})
+.kernel(cast_kernel)
+.internal();
 
 pub static TO_JSON: Definition = strict("to_json", 1..=1, &[], returns::first, |args| {
     Ok(to_json_text(&args.values[0], args.arg_type(0), args.ctx)?.into())

@@ -123,7 +123,14 @@ fn result_type(call: &mut Binding, is_result: impl Fn(usize) -> bool) -> Result<
             (whole_digits + u32::from(common.scale)).min(Decimal::MAX_WORKING_PRECISION);
     }
     for (position, arg) in call.args.iter_mut().enumerate() {
-        *arg = if is_result(position) {
+        let is_narrower = common.kind == TypeKind::Decimal
+            && arg.ty().is_numeric()
+            && arg.ty().scale < common.scale;
+        *arg = if is_result(position) && is_narrower && !matches!(call.name, "coalesce" | "ifnull")
+        {
+            let ty = common.clone().with_nullable(arg.ty().nullable);
+            Expr::node(&super::casts::WIDEN, vec![arg.clone()], ty)
+        } else if is_result(position) {
             coerce::to_type(arg, &common)
         } else {
             coerce::to_number(arg.unrounded())

@@ -43,23 +43,7 @@ pub const FUNCTIONS: &[Definition] = &[
         args.bounded(text.len(), || text)
     }),
     strict("json_extract", 2..=MANY, &[Any, OwnText], json_type, extract),
-    strict("json_value", 2..=2, &[Any, OwnText], text_type, |args| {
-        inspect(args, 1, |found| match found {
-            Json::Null => Ok(Value::Null),
-            Json::String(text) => Ok(text.as_str().into()),
-            _ => result(args, found),
-        })
-    }),
-    strict("json_length", 1..=2, &[Any, OwnText], returns::integer, |args| {
-        inspect(args, 1, |found| {
-            Ok((found
-                .as_array()
-                .map(Vec::len)
-                .or(found.as_object().map(|members| members.len()))
-                .unwrap_or(1) as i64)
-                .into())
-        })
-    }),
+    strict("json_length", 1..=2, &[Any, OwnText], returns::integer, length),
     strict("json_keys", 1..=2, &[Any, OwnText], json_type, |args| {
         inspect(args, 1, |found| match found {
             Json::Object(members) => result(
@@ -123,7 +107,7 @@ pub const FUNCTIONS: &[Definition] = &[
         |args| edit(args, insert_item),
     ),
     strict("json_remove", 2..=MANY, &[Any, OwnText], json_type, remove),
-    strict("json_merge_patch", 2..=MANY, &[], json_type, |args| merge(args, patch)),
+    total("json_merge_patch", 2..=MANY, &[], json_type, merge_patch),
     strict("json_merge_preserve", 2..=MANY, &[], json_type, |args| merge(args, preserve))
         .alias(&["json_merge"]),
     strict("jsonb_concat", 2..=2, &[], json_type, |args| merge(args, json::concat)),
@@ -276,6 +260,17 @@ fn inspect(
         .find(&document)
         .first()
         .map_or(Ok(Value::Null), |found| look(found))
+}
+
+fn length(args: &Args<'_>) -> Result<Value> {
+    if args.values.len() > 1 && path_at(args, 1)?.has_wildcard() {
+        let matches = path_at(args, 1)?.find(&document(args, 0)?).len() as i64;
+        return Ok((matches > 0).then_some(matches).into());
+    }
+    inspect(args, 1, |found| {
+        let members = found.as_object().map(|members| members.len());
+        Ok((found.as_array().map(Vec::len).or(members).unwrap_or(1) as i64).into())
+    })
 }
 
 fn extract(args: &Args<'_>) -> Result<Value> {
@@ -508,6 +503,20 @@ fn merge(args: &Args<'_>, combine: fn(Json, Json) -> Json) -> Result<Value> {
         document(args, position).map(|next| combine(merged, next))
     });
     result(args, &merged?)
+}
+
+/// A NULL makes the result unknown, until a patch that is not an object replaces all before it.
+fn merge_patch(args: &Args<'_>) -> Result<Value> {
+    let mut merged = None;
+    for position in 0..args.values.len() {
+        let next =
+            (!args.values[position].is_null()).then(|| document(args, position)).transpose()?;
+        merged = match next {
+            Some(next) if position > 0 && next.is_object() => merged.map(|old| patch(old, next)),
+            next => next,
+        };
+    }
+    merged.map_or(Ok(Value::Null), |merged| result(args, &merged))
 }
 
 /// RFC 7396.

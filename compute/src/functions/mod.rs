@@ -1,6 +1,7 @@
 //! Every operator and function, each declared once: its name, arity, parameters, type rule, body and maybe a kernel.
 
 mod arithmetic;
+mod bits;
 mod calendar;
 pub mod casts;
 pub mod compare;
@@ -10,6 +11,7 @@ mod definition;
 mod encoding;
 mod interval;
 mod json;
+pub mod json_value;
 mod math;
 mod pattern;
 mod rounding;
@@ -24,6 +26,7 @@ use hashbrown::HashMap;
 
 static FAMILIES: &[&[Definition]] = &[
     arithmetic::FUNCTIONS,
+    bits::FUNCTIONS,
     calendar::FUNCTIONS,
     compare::FUNCTIONS,
     control::FUNCTIONS,
@@ -44,6 +47,9 @@ static INTERNAL: &[&Definition] = &[
     &casts::COLLATE,
     &casts::SHOWN,
     &casts::TO_JSON,
+    &casts::WIDEN,
+    &casts::DATE_OR_ZERO,
+    &json_value::JSON_VALUE,
     &compare::POSITION,
     &compare::BETWEEN,
     &compare::NULL_IF,

@@ -10,6 +10,17 @@ use crate::{Collation, ErrorCode, LikePattern, Result, SqlError, Value};
 /// The most memory that one compiled expression may take.
 const MAX_REGEX_BYTES: usize = 8 << 20;
 
+/// MySQL's classes cover all of Unicode, where those of `regex` cover only ASCII.
+const POSIX_CLASSES: [(&str, &str); 7] = [
+    ("[:alpha:]", r"[\p{Alphabetic}]"),
+    ("[:alnum:]", r"[\p{Alphabetic}\d]"),
+    ("[:upper:]", r"[\p{Uppercase}]"),
+    ("[:lower:]", r"[\p{Lowercase}]"),
+    ("[:digit:]", r"[\d]"),
+    ("[:space:]", r"[\s]"),
+    ("[:punct:]", r"[\p{P}]"),
+];
+
 pub const FUNCTIONS: &[Definition] = &[
     strict("like", 2..=3, &[Text, Text, OwnText], returns::boolean, like)
         .kernel(like_kernel)
@@ -69,7 +80,10 @@ fn like_kernel(operands: &Operands<'_>) -> Option<Vector> {
 }
 
 fn compile(pattern: &str, flags: &str, collation: Collation) -> Result<Regex> {
-    let mut builder = RegexBuilder::new(pattern);
+    let unicode = POSIX_CLASSES
+        .iter()
+        .fold(pattern.to_owned(), |text, (posix, class)| text.replace(posix, class));
+    let mut builder = RegexBuilder::new(&unicode);
     builder.case_insensitive(!collation.is_case_sensitive()).size_limit(MAX_REGEX_BYTES);
     for flag in flags.chars() {
         match flag {

@@ -6,7 +6,6 @@ use memchr::memmem;
 
 use super::Param::{Any, Int, OwnText, Text};
 use super::{Args, Binding, Definition, MANY, returns, strict, total};
-use crate::collation::next_point;
 use crate::expr::vector::{Operands, Vector};
 use crate::{Cell, Collation, ColumnBuilder, DataType, PhysicalType, Result, Value};
 
@@ -376,11 +375,18 @@ fn locate(args: &Args<'_>, needle: usize, haystack: usize, from: i64) -> Result<
     } else if rest.is_ascii() && needle.is_ascii() {
         memmem::find(&rest.to_ascii_lowercase(), &needle.to_ascii_lowercase())
     } else {
-        let points =
-            |mut text: &[u8]| std::iter::from_fn(|| next_point(&mut text)).collect::<Vec<_>>();
-        let needle = points(needle);
-        points(rest).windows(needle.len()).position(|window| {
-            window.iter().zip(&needle).all(|(left, right)| collation.points_match(*left, *right))
+        // MySQL compares stretches of the needle's length in bytes, so 'é' finds 'È' but not 'e'.
+        let (needle, rest) = (collation.encode(needle), String::from_utf8_lossy(rest));
+        let (wanted, is_single_byte) = (collation.decode(&needle), collation.max_char_bytes() == 1);
+        rest.char_indices().position(|(start, _)| {
+            let rest = &rest[start..];
+            let length = if is_single_byte {
+                collation.prefix_bytes(rest.as_bytes(), needle.len())
+            } else {
+                needle.len()
+            };
+            rest.get(..length)
+                .is_some_and(|stretch| collation.compare(stretch.as_bytes(), &wanted).is_eq())
         })
     };
     count(skipped.map_or(0, |skipped| skipped + from as usize))

@@ -57,7 +57,7 @@ impl JsonTable {
         let mut rows = Vec::new();
         if !document.is_null() {
             let document = parse_json_argument(document, ty, 1, "json_table")?;
-            let strict = EvalContext { strict: true, ..context.clone() };
+            let strict = EvalContext { strict: true, ..context.detached() };
             self.add_rows(&document, &vec![Value::Null; width], &mut rows, &strict)?;
         }
         Ok(rows)
@@ -114,24 +114,31 @@ impl Column {
     }
 
     fn convert(&self, found: &Json, context: &EvalContext) -> Result<Value> {
-        let value = match found {
-            _ if self.ty.kind == TypeKind::Json => return Ok(store(found)?.into()),
-            Json::Null => return Ok(Value::Null),
-            Json::Array(_) | Json::Object(_) => {
-                let message = format!(
-                    "Can't store an array or an object in the scalar column '{}' of JSON_TABLE",
-                    self.name
-                );
-                return Err(SqlError::new(ErrorCode::WrongJsonTableValue, message));
-            }
-            Json::String(text) => text.as_str().into(),
-            _ if self.ty.is_string() => store(found)?.into(),
-            Json::Bool(truth) => (*truth).into(),
-            Json::Number(number) => (number.as_i64().map(Value::from))
-                .or(number.as_u64().map(Value::from))
-                .unwrap_or(number.as_f64().into()),
-        };
-        let target = Target { column: &self.name, row: 1 };
-        assign(&value, &DataType::of(&value), &self.ty, target, context)
+        to_column(found, &self.ty, &self.name, context)
     }
+}
+
+/// Converts as storing in a column called `name` would. JSON's null is NULL.
+pub(crate) fn to_column(
+    found: &Json,
+    ty: &DataType,
+    name: &str,
+    context: &EvalContext,
+) -> Result<Value> {
+    let value = match found {
+        Json::Null => return Ok(Value::Null),
+        _ if ty.kind == TypeKind::Json => return Ok(store(found)?.into()),
+        Json::Array(_) | Json::Object(_) => {
+            let message =
+                format!("Can't store an array or an object in the scalar column '{name}'");
+            return Err(SqlError::new(ErrorCode::WrongJsonTableValue, message));
+        }
+        Json::String(text) => text.as_str().into(),
+        _ if ty.is_string() => store(found)?.into(),
+        Json::Bool(truth) => (*truth).into(),
+        Json::Number(number) => (number.as_i64().map(Value::from))
+            .or(number.as_u64().map(Value::from))
+            .unwrap_or(number.as_f64().into()),
+    };
+    assign(&value, &DataType::of(&value), ty, Target { column: name, row: 1 }, context)
 }

@@ -145,6 +145,16 @@ pub enum Expr {
         args: Vec<Expr>,
     },
     Call(Box<Call>),
+    JsonValue(Box<JsonValue>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JsonValue {
+    pub document: Expr,
+    pub path: Expr,
+    pub returning: Option<CastType>,
+    /// For ON EMPTY and ON ERROR. `None` raises the error.
+    pub fallbacks: [Option<Expr>; 2],
 }
 
 /// `name(args)`: a scalar, aggregate or window function.

@@ -148,6 +148,7 @@ impl Cursor<'_> {
                 Ok(operator("substring", args))
             }
             "trim" => self.trim(),
+            "json_value" => self.json_value(),
             "date_add" | "date_sub" | "adddate" | "subdate" => {
                 let date = self.expr()?;
                 self.expect(",")?;
@@ -175,9 +176,6 @@ impl Cursor<'_> {
             _ => {
                 let args = self.comma_separated(Self::expr)?;
                 match name {
-                    "json_value" if !self.at_symbol(b')') => {
-                        Err(SqlError::unsupported("JSON_VALUE with RETURNING or ON"))
-                    }
                     "weight_string" if self.peek_is("AS") => {
                         Err(SqlError::unsupported("WEIGHT_STRING with AS"))
                     }

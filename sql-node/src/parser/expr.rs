@@ -257,6 +257,7 @@ impl Cursor<'_> {
                 Expr::Row(mut items) if items.len() == 1 => items.remove(0),
                 other => other,
             }),
+            (Kind::Symbol, "{") => self.odbc_escape(),
             (Kind::Reserved, "CASE") => self.case(),
             (Kind::Reserved, "EXISTS") => {
                 self.advance();
@@ -271,6 +272,19 @@ impl Cursor<'_> {
             _ if self.second().1 == b"(" => self.call(),
             _ => self.column_reference(),
         }
+    }
+
+    /// `{d '2024-01-02'}`, `{fn NOW()}` and their like, which ODBC and JDBC programs write.
+    fn odbc_escape(&mut self) -> Result<Expr> {
+        self.expect("{")?;
+        let (kind, inner) = (self.word()?.to_ascii_lowercase(), self.expr()?);
+        self.expect("}")?;
+        Ok(match kind.as_str() {
+            "d" => operator("date", [inner]),
+            "t" => operator("time", [inner]),
+            "ts" => operator("timestamp", [inner]),
+            _ => inner,
+        })
     }
 
     pub(super) fn parameter(&mut self) -> Result<Expr> {

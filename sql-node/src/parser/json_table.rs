@@ -1,11 +1,11 @@
-//! `JSON_TABLE(document, path COLUMNS (...)) AS alias`.
+//! `JSON_TABLE(document, path COLUMNS (...)) AS alias`, and the arguments of JSON_VALUE.
 
 use std::sync::Arc;
 
 use copra_compute::json::table::{Column, Fallback, JsonTable, Path, Source};
 use copra_compute::{DataType, ErrorCode, Result, SqlError, TypeKind, json};
 
-use super::ast::TableRef;
+use super::ast::{Expr, JsonValue, Literal, TableRef};
 use super::{Cursor, QUERY_DEPTH};
 
 /// As many as a query's result may have.
@@ -32,9 +32,7 @@ impl Cursor<'_> {
             JsonTable { path: self.json_path()?, columns: Vec::new(), nested: Vec::new() };
         self.expect("COLUMNS (")?;
         self.comma_separated(|cursor| {
-            let is_nested = cursor.eat("NESTED PATH")
-                || (cursor.second().0 == super::lexer::Kind::String && cursor.eat("NESTED"));
-            if is_nested {
+            if cursor.eat("NESTED PATH") {
                 table.nested.push(cursor.nested(QUERY_DEPTH, |cursor| cursor.json_rows(width))?);
             } else if *width == MAX_COLUMNS {
                 return Err(SqlError::new(ErrorCode::TooManyFields, "Too many columns"));
@@ -85,6 +83,27 @@ impl Cursor<'_> {
                 SqlError::new(ErrorCode::InvalidJsonTextInParam, message)
             })
         })
+    }
+
+    pub(super) fn json_value(&mut self) -> Result<Expr> {
+        let document = self.expr()?;
+        self.expect(",")?;
+        let (path, returning) = (self.expr()?, self.after("RETURNING", Self::cast_type)?);
+        let null = Some(Expr::Literal(Literal::Null));
+        let mut fallbacks = [null.clone(), null.clone()];
+        while !self.at_symbol(b')') {
+            let fallback = if self.eat("ERROR") {
+                None
+            } else if self.eat("NULL") {
+                null.clone()
+            } else {
+                self.expect("DEFAULT")?;
+                Some(self.primary()?)
+            };
+            let clause = ["ON EMPTY", "ON ERROR"].iter().position(|words| self.eat(words));
+            fallbacks[clause.ok_or_else(|| self.error())?] = fallback;
+        }
+        Ok(Expr::JsonValue(Box::new(JsonValue { document, path, returning, fallbacks })))
     }
 
     fn json_path(&mut self) -> Result<Path> {

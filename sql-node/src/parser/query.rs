@@ -177,10 +177,7 @@ impl Cursor<'_> {
         let from =
             if self.eat("FROM DUAL") { None } else { self.after("FROM", Self::table_references)? };
         let filter = self.after("WHERE", Self::expr)?;
-        let group_by = self
-            .after("GROUP BY", |cursor| cursor.comma_separated(Self::expr))?
-            .unwrap_or_default();
-        let rollup = !group_by.is_empty() && self.eat("WITH ROLLUP");
+        let (group_by, rollup) = self.after("GROUP BY", Self::grouping_keys)?.unwrap_or_default();
         let having = self.after("HAVING", Self::expr)?;
         let named_window = |cursor: &mut Self| {
             let name = cursor.identifier()?;
@@ -191,6 +188,15 @@ impl Cursor<'_> {
             .after("WINDOW", |cursor| cursor.comma_separated(named_window))?
             .unwrap_or_default();
         Ok(Select { options, distinct, items, from, filter, group_by, rollup, having, windows })
+    }
+
+    /// The keys, and whether they are rolled up.
+    fn grouping_keys(&mut self) -> Result<(Vec<Expr>, bool)> {
+        let keys = |cursor: &mut Self| cursor.comma_separated(Self::expr);
+        if self.peek_is("ROLLUP (") && self.eat("ROLLUP") {
+            return Ok((self.parenthesized(keys)?, true));
+        }
+        Ok((keys(self)?, self.eat("WITH ROLLUP")))
     }
 
     /// Reads the words between SELECT and its items, and says whether DISTINCT is among them.

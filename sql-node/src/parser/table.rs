@@ -139,6 +139,10 @@ impl Cursor<'_> {
                 Parenthesized::Tables(tables) => Ok(tables),
             };
         }
+        if self.eat("{ OJ") {
+            let tables = self.table_reference()?;
+            return self.expect("}").map(|()| tables);
+        }
         if self.eat("JSON_TABLE") {
             return self.json_table();
         }

@@ -53,8 +53,9 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
     let planned = match query.limit.as_ref().filter(|_| query.body.counts_found_rows()) {
         Some(limit) => plan_counted(query, limit, context)?,
         None => {
-            let (mut relation, binder) =
+            let (mut relation, mut binder) =
                 Binder::settled(context, |binder| binder.outermost_query(query))?;
+            binder.keep_branch_scales(query, &mut relation);
             if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
                 relation.node = relation.node.then(Op::Limit { offset: 0, count });
             }

@@ -160,7 +160,11 @@ impl Trial {
                 }
                 _ => {
                     let (query, is_ordered) = self.generator.query();
-                    differences.extend(self.compare(&query, &query, is_ordered));
+                    differences.extend(self.compare(
+                        &super::hinted(&query, step),
+                        &query,
+                        is_ordered,
+                    ));
                 }
             }
         }

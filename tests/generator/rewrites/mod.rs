@@ -6,7 +6,7 @@
 mod queries;
 
 use self::queries::{Generator, Style, TABLES};
-use super::seeds;
+use super::{hinted, seeds};
 use crate::sql::layout::Layout;
 use crate::support::{Client, Cluster, error_code};
 
@@ -52,8 +52,9 @@ fn every_plan_gives_the_same_rows() {
             1 => drop(optimized.run(&format!("ANALYZE TABLE {}", TABLES.join(", ")))),
             _ => {}
         }
-        for _ in 0..QUERIES_PER_SEED {
+        for turn in 0..QUERIES_PER_SEED {
             let [sql, reference_sql] = generators.each_mut().map(Generator::query);
+            let sql = hinted(&sql, turn);
             let (got, expected) =
                 (answer(&mut optimized, &sql), answer(&mut reference, &reference_sql));
             answered += usize::from(expected.as_ref().is_ok_and(|rows| !rows.is_empty()));

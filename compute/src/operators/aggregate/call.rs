@@ -121,6 +121,11 @@ impl AggregateCall {
                 let names = DataType::varchar(ty.length).with_collation(ty.collation);
                 vec![args[0].clone().coerce(&names)?]
             }
+            BitAnd | BitOr | BitXor
+                if args[0].ty().is_binary_string() && !args[0].ty().is_hex_literal() =>
+            {
+                return Err(SqlError::unsupported("bit aggregates of binary strings"));
+            }
             BitAnd | BitOr | BitXor => {
                 vec![Expr::call("bitor", vec![args[0].clone(), Expr::literal(0u64)])?]
             }

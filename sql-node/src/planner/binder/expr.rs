@@ -15,6 +15,22 @@ use crate::planner::logical::columns_of;
 const OPERATOR_NAMES: &str = "and or xor not eq ne lt le gt ge nulleq istrue isfalse in between like case plus minus mul \
     div intdiv unaryminus bitand bitor bitxor bitneg leftshift rightshift member_of";
 
+/// How the names start of the functions that MySQL has and Copra lacks.
+const MISSING_FUNCTIONS: [&str; 12] = [
+    "aes_",
+    "benchmark",
+    "compress",
+    "extractvalue",
+    "is_used_lock",
+    "json_schema_",
+    "json_storage_",
+    "load_file",
+    "st_",
+    "uncompress",
+    "updatexml",
+    "uuid_short",
+];
+
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
         if self.nested_expressions == MAX_NESTED_EXPRESSIONS {
@@ -90,7 +106,23 @@ impl Binder<'_> {
             }
             ast::Expr::Operator { name, args } => Expr::call(name, self.exprs(args)?),
             ast::Expr::Call(call) => self.call(call),
+            ast::Expr::JsonValue(call) => self.json_value(call),
         }
+    }
+
+    fn json_value(&mut self, call: &ast::JsonValue) -> Result<Expr> {
+        let text = |length| DataType::varchar(length).with_collation(Collation::Utf8mb4Bin);
+        let ty = match &call.returning {
+            None => text(512),
+            Some(CastType::Char { length: None, charset: None }) => text(16383),
+            Some(target) => cast(Expr::column(0, text(16383)), target)?.ty().clone(),
+        };
+        let (document, path) = (self.expr(&call.document)?, self.expr(&call.path)?);
+        let [on_empty, on_error] = call
+            .fallbacks
+            .each_ref()
+            .map(|value| value.as_ref().map(|value| self.expr(value)).transpose());
+        Expr::json_value(document, &path, ty, [on_empty?, on_error?])
     }
 
     fn call(&mut self, call: &ast::Call) -> Result<Expr> {
@@ -108,6 +140,9 @@ impl Binder<'_> {
             name if OPERATOR_NAMES.split(' ').any(|operator| operator == name) => Err(
                 SqlError::new(ErrorCode::SpDoesNotExist, format!("FUNCTION {name} does not exist")),
             ),
+            name if MISSING_FUNCTIONS.iter().any(|prefix| name.starts_with(prefix)) => {
+                Err(SqlError::unsupported(format!("the function {}", name.to_uppercase())))
+            }
             "grouping" => self.grouping(args),
             "any_value" if args.len() == 1 => {
                 self.block().any_values.extend(columns_of(&args));

@@ -33,6 +33,24 @@ impl Binder<'_> {
         Ok(relation)
     }
 
+    /// Sends each IF and CASE of a plain SELECT as the text of the branch that it takes. Clients get
+    /// every DECIMAL as text, so the column's type can stay. As in MySQL, rows that are grouped or
+    /// come from another query have the one scale of their column.
+    pub fn keep_branch_scales(&mut self, query: &ast::Query, relation: &mut Relation) {
+        let is_plain =
+            matches!(&query.body, QueryBody::Select(select) if select.group_by.is_empty());
+        let (Op::Project(items), true) = (&mut relation.node.op, is_plain && query.into.is_empty())
+        else {
+            return;
+        };
+        for (item, field) in items.iter_mut().zip(&mut relation.fields) {
+            if let Some(text) = item.1.text_of_branch() {
+                *item = self.columns.name(text);
+                field.id = item.0;
+            }
+        }
+    }
+
     pub fn query(&mut self, query: &ast::Query) -> Result<Relation> {
         self.in_query(query.with.as_ref(), |binder| binder.body(&query.body, Tail::of(query)))
     }

@@ -5,7 +5,7 @@ use copra_compute::operators::{AggregateCall, AggregateMode, Aggregation, CopSte
 use copra_compute::{Expr, Result};
 
 use super::access_path::SORT_COST;
-use super::order::grouping_order;
+use super::order::{grouping_order, has_join};
 use super::{Builder, Built, Want};
 use crate::parser::hints::GroupingMethod;
 use crate::planner::logical::{ColumnId, Node, Op};
@@ -27,7 +27,6 @@ impl Builder<'_> {
         let stream = grouping_order(&keys, &want.order)
             .filter(|_| want.lookup.is_none() && self.hints.grouping != Some(GroupingMethod::Hash))
             .filter(|(order, is_as_wanted)| {
-                // A join would have to give up its best method to keep the order.
                 let extra = self.order_cost(&input, order).filter(|_| !has_join(&input));
                 let saved = || {
                     let rows = self.estimator.rows(&input);
@@ -64,8 +63,4 @@ impl Builder<'_> {
         };
         Ok(Built { plan: Plan::new(operator, vec![plan], types, rows), columns, sorted })
     }
-}
-
-fn has_join(node: &Node) -> bool {
-    node.inputs.len() > 1 || node.inputs.iter().any(has_join)
 }

@@ -8,7 +8,7 @@ use copra_compute::Expr;
 use copra_compute::operators::JoinKind;
 
 use super::access_path::{Lookup, SORT_COST};
-use super::order::{Order, underlying_scan};
+use super::order::{Order, has_join, underlying_scan};
 use super::{Builder, Want};
 use crate::parser::hints::JoinMethod;
 use crate::planner::logical::{ColumnId, Join, Node, Op, as_equality, split_sides};
@@ -111,7 +111,8 @@ impl Builder<'_> {
         };
 
         let share = want.share_of(rows);
-        for keys in merge_keys.into_iter().filter(|_| may_read_both && hinted.is_none()) {
+        let may_merge = may_read_both && hinted.is_none() && !inputs.into_iter().any(has_join);
+        for keys in merge_keys.into_iter().filter(|_| may_merge) {
             let orders: [Order; 2] = [0, 1].map(|side| {
                 keys.iter().map(|key| (if side == 0 { key.0 } else { key.1 }, false)).collect()
             });
@@ -134,7 +135,8 @@ impl Builder<'_> {
                 let cost = (driving + lookup.cost) * share;
                 consider(Method::Index(lookup), outer == 1, true, cost);
             }
-            if may_read_both && !want.order.is_empty() && estimates[inner] <= MOST_UNSPILLED_ROWS {
+            let is_top_n = !want.order.is_empty() && share < 1.0;
+            if may_read_both && is_top_n && estimates[inner] <= MOST_UNSPILLED_ROWS {
                 let probing = (driving + estimates[outer] * HASH_COST) * share;
                 let cost = probing + reads[inner] + estimates[inner] * HASH_COST;
                 consider(Method::Hash, outer == 1, true, cost);

@@ -79,3 +79,8 @@ pub(super) fn underlying_scan(node: &Node) -> Option<&Scan> {
         _ => None,
     }
 }
+
+/// A join may have to give up its best method to keep an order, at a cost that is not known here.
+pub(super) fn has_join(node: &Node) -> bool {
+    node.inputs.len() > 1 || node.inputs.iter().any(has_join)
+}
