@@ -37,7 +37,7 @@ const LONG_AGO: Version =
 pub(super) struct Horizon {
     /// Nobody reads below this.
     pub safe_point: Timestamp,
-    /// No merge operand is still to come at or below this.
+    /// See [`super::RegionStore::settle`].
     pub settled: Timestamp,
 }
 

@@ -144,7 +144,7 @@ impl RegionStore {
         self.publish(&mut writer, view);
     }
 
-    /// Promises that every merge which will ever commit at or below `ts` has been applied here.
+    /// Promises that no merge at or below `ts` is still to be applied beneath a later one of its key.
     /// Merges may arrive out of commit order, so flush and compaction fold only up to this.
     pub fn settle(&self, ts: Timestamp) {
         self.settled.fetch_max(ts.0, Ordering::Release);

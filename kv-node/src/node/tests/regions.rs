@@ -41,8 +41,9 @@ async fn a_prewrite_is_shared_out_by_a_split() {
     world.split(&["m"]).await;
     world.send("a", Commit { start_ts, commit_ts: world.now().await }).await.unwrap();
 
-    let blocked = world.send("z", Get { ts: world.now().await, keys: vec![key("z")] }).await;
-    assert!(matches!(blocked, Err(Reason::Blocked(holder)) if holder.primary == Some(key("a"))));
+    let blocked =
+        world.send("z", Get { ts: world.now().await, keys: vec![key("z")], own: None }).await;
+    assert!(matches!(blocked, Err(Reason::Blocked(by)) if by.holders[0].primary == Some(key("a"))));
     assert_eq!(world.contents().await, "a=new z=new");
 }
 
@@ -61,7 +62,7 @@ async fn keys_that_are_unsorted_or_elsewhere_are_refused() {
     let world = World::new().await;
     world.split(&["m"]).await;
     for keys in [vec![key("b"), key("a")], vec![key("a"), key("a")], vec![key("a"), key("z")]] {
-        let refused = world.send("a", Get { ts: Timestamp::MAX, keys }).await;
+        let refused = world.send("a", Get { ts: Timestamp::MAX, keys, own: None }).await;
         assert!(matches!(refused, Err(Reason::Failed(_))), "{refused:?}");
     }
 }
