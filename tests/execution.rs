@@ -1,5 +1,4 @@
-//! What `.slt` files cannot show of the executors: races between writers, the text of replies, and
-//! the counters of EXPLAIN ANALYZE.
+//! What `.slt` files cannot show of the executors: races between writers, and the text of replies.
 
 use std::thread;
 
@@ -20,7 +19,7 @@ fn race<T: Send>(cluster: &Cluster, work: impl Fn(usize, &mut Client) -> T + Syn
     })
 }
 
-fn fill(client: &mut Client, table: &str, rows: usize, row: impl Fn(usize) -> String) {
+pub fn fill(client: &mut Client, table: &str, rows: usize, row: impl Fn(usize) -> String) {
     let values: Vec<_> = (0..rows).map(|n| format!("({})", row(n))).collect();
     client.run(&format!("INSERT INTO {table} VALUES {}", values.join(",")));
 }
@@ -153,36 +152,4 @@ fn replies_are_worded_as_mysql_words_them() {
             assert!(error.to_string().contains(message), "{error}");
         }
     }
-}
-
-/// The cell in `column` of the first operator whose name has `operator` in it.
-fn analyzed(client: &mut Client, sql: &str, operator: &str, column: &str) -> String {
-    let plan = client.run(&format!("EXPLAIN ANALYZE {sql}"));
-    let column = plan.columns.iter().position(|name| name == column).unwrap();
-    let row = plan.rows.iter().find(|row| row[0].contains(operator));
-    row.unwrap_or_else(|| panic!("no {operator} in {plan:#?}"))[column].clone()
-}
-
-#[test]
-fn operators_go_to_disk_only_past_the_budget_and_joins_filter_their_scans() {
-    let cluster = Cluster::serve();
-    let mut client = cluster.connect();
-    client.run("CREATE TABLE t (id INT PRIMARY KEY, k INT)");
-    fill(&mut client, "t", 20_000, |id| format!("{id}, {}", id * 7 % 20_000));
-    let join = "SELECT COUNT(*) FROM t a JOIN t b ON a.k = b.k";
-    let queries = [
-        ("Sort", "SELECT id FROM t ORDER BY k"),
-        ("HashAgg", "SELECT COUNT(DISTINCT id) FROM t GROUP BY k"),
-        ("HashJoin", join),
-    ];
-    for (operator, sql) in queries {
-        client.run("SET copra_query_memory = DEFAULT");
-        assert!(analyzed(&mut client, sql, operator, "disk").starts_with('0'), "{sql}");
-        client.run("SET copra_query_memory = 65536");
-        let disk = analyzed(&mut client, sql, operator, "disk");
-        assert!(disk.starts_with(|digit| ('1'..='9').contains(&digit)), "{sql}: {disk}");
-        assert_eq!(analyzed(&mut client, sql, operator, "actRows"), "20000");
-    }
-    let narrow = format!("{join} WHERE a.id < 10");
-    assert_eq!(analyzed(&mut client, &narrow, "(Probe)", "actRows"), "10");
 }

@@ -23,6 +23,7 @@ pub(super) struct Reader {
     pub plan: CopPlan,
     pub ranges: Vec<KeyRange>,
     pub reverse: bool,
+    skip: u64,
     scope: Scope,
     stream: Option<CopStream>,
 }
@@ -31,15 +32,13 @@ pub(super) struct Reader {
 pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
     let mut steps = plan.steps.clone();
     scope.bind(steps.iter_mut().flat_map(CopStep::exprs_mut));
-    if let Some(CopStep::Limit(count)) = steps.last_mut() {
-        *count = count.saturating_add(plan.skip);
-    }
     let table = &plan.source.table;
     let scan = CopScan { columns: codec::specs(table, &plan.columns), with_key: false };
     let reader = Reader {
         plan: CopPlan::new(scan, steps, scope.eval().clone()),
         ranges: ranges(plan, scope)?,
         reverse: plan.reverse,
+        skip: plan.skip,
         scope: scope.clone(),
         stream: None,
     };
@@ -54,10 +53,6 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
         };
     Ok(match scope.statement.writes.clone().filter(|_| has_writes) {
         Some(writes) => Node::new(UnionScan::new(reader, plan, writes, scope)),
-        None if plan.skip > 0 => {
-            let offset = copra_compute::operators::Limit { offset: plan.skip, count: u64::MAX };
-            Node::new(super::limit::Limit::new(Node::new(reader), offset))
-        }
         None => Node::new(reader),
     })
 }
@@ -105,7 +100,7 @@ impl Executor for Reader {
             // not depend on where the regions split.
             keep_order: true,
             concurrency,
-            skip: 0,
+            skip: self.skip,
         }));
         Ok(())
     }

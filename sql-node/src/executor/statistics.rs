@@ -50,6 +50,7 @@ impl Statistics {
         if let Some(run) = run.cop {
             let cop = counters.cop.get_or_insert_default();
             cop.tasks += run.tasks;
+            cop.skipped += run.skipped;
             cop.pages += run.pages;
             cop.bytes += run.bytes;
             cop.operators.resize(cop.operators.len().max(run.operators.len()), Default::default());
@@ -67,6 +68,9 @@ impl Statistics {
         let mut info = format!("time:{:.2?}, loops:{runs}", counters.time);
         if let Some(CopStats { tasks, pages, bytes, .. }) = &counters.cop {
             let _ = write!(info, ", cop tasks:{tasks}, pages:{pages}, bytes received:{bytes}");
+        }
+        if let Some(cop) = counters.cop.as_ref().filter(|cop| cop.skipped > 0) {
+            let _ = write!(info, ", rows skipped:{}", cop.skipped);
         }
         let steps = counters.cop.iter().flat_map(|cop| &cop.operators);
         Some(Execution {

@@ -36,7 +36,7 @@ impl Builder<'_> {
                 let passed = passed_down(&node.op, &want).order;
                 self.order_cost(&node.inputs[0], &passed).filter(|_| !passed.is_empty())
             }
-            Op::Aggregate { keys, .. } => self
+            Op::Aggregate { keys, .. } if !has_join(node) => self
                 .order_cost(&node.inputs[0], &grouping_order(keys, order).filter(|own| own.1)?.0),
             Op::Join(join) => {
                 let may_swap = join.kind == JoinKind::Inner && !join.correlated && !join.straight;
