@@ -14,4 +14,6 @@ mod sessions;
 mod shell;
 mod simulation;
 pub mod sql;
+mod transactions;
+mod unique_mode;
 mod workloads;
