@@ -39,10 +39,13 @@ impl Cursor<'_> {
             }
             (Kind::Word, word) if self.is_introducer(word) => {
                 self.advance();
-                Literal::Introduced {
-                    charset: word[1..].to_ascii_lowercase(),
-                    bytes: self.string_or_digits()?,
+                // An introducer says what the client's own bytes are.
+                let is_converted = self.options().from_latin1 && self.peek_string();
+                let mut bytes = self.string_or_digits()?;
+                if is_converted {
+                    bytes = Collation::Latin1SwedishCi.encode(&bytes).into_owned();
                 }
+                Literal::Introduced { charset: word[1..].to_ascii_lowercase(), bytes }
             }
             _ => return Ok(None),
         };
@@ -61,6 +64,13 @@ impl Cursor<'_> {
         let is_number = |kind| matches!(kind, Kind::Integer | Kind::Decimal | Kind::Float);
         Ok(Some(match self.token.kind {
             kind if is_number(kind) => self.number(false)?,
+            // A bare value would lose the character set that turns it back into a blob's bytes.
+            Kind::String
+                if self.options().from_latin1
+                    && (!self.text().is_ascii() || self.second().0 == Kind::String) =>
+            {
+                return Ok(None);
+            }
             Kind::String => self.string()?.into(),
             Kind::Symbol if matches!(self.text(), b"-" | b"+") && is_number(self.second().0) => {
                 let negative = self.advance() == b"-";

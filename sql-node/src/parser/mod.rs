@@ -43,6 +43,8 @@ pub struct Options {
     pub ansi_quotes: bool,
     pub no_backslash_escapes: bool,
     pub pipes_as_concat: bool,
+    /// The client wrote in latin1, and the text has been converted.
+    pub from_latin1: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -126,7 +126,12 @@ fn a_late_expression_keeps_the_earlier_rows() {
 
 #[test]
 fn stored_text_does_not_depend_on_the_mode() {
-    let options = Options { ansi_quotes: true, no_backslash_escapes: true, pipes_as_concat: true };
+    let options = Options {
+        ansi_quotes: true,
+        no_backslash_escapes: true,
+        pipes_as_concat: true,
+        ..Options::default()
+    };
     let mut cursor = Cursor::new(br#""a" /* note */ = 'x\' || b -- end"#, options);
     let start = cursor.position();
     let expr = cursor.expr().unwrap();

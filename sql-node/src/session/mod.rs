@@ -7,6 +7,7 @@ mod accounts;
 mod admin;
 mod analyze;
 mod authorize;
+mod charset;
 mod command;
 mod context;
 mod dispatch;
@@ -85,11 +86,13 @@ pub struct Tls {
 /// The text of one or more statements, and how much of it has run.
 pub struct Script {
     rest: Option<Bytes>,
+    /// `rest` has been converted from latin1.
+    is_decoded: bool,
 }
 
 impl Script {
     pub fn new(text: Bytes) -> Self {
-        Self { rest: Some(text) }
+        Self { rest: Some(text), is_decoded: false }
     }
 
     /// False after the last statement, and after one that failed.
@@ -104,6 +107,8 @@ pub struct Session {
     state: State,
     found_rows: bool,
     multi_statements: bool,
+    /// False for gRPC, whose text is UTF-8 whatever SET NAMES says.
+    has_charset: bool,
     /// What the handshake chose, which a reset goes back to.
     login_variables: Vec<(&'static str, Value)>,
     transaction: Option<OpenTransaction>,
@@ -140,10 +145,11 @@ impl Session {
         // A shell in the C locale announces latin1 and then sends UTF-8, so that keeps the default.
         let announced = login.collation_id.and_then(Collation::from_id);
         let names =
-            announced.and_then(|collation| variables::spoken(collation).ok()).map(variables::names);
+            announced.filter(|&collation| !charset::is_latin1(collation)).map(variables::names);
         node.catalog().latest().await?;
         let mut session = Self::new(node, login.connection_id, names.unwrap_or_default())?;
         session.identity = login.identity;
+        session.has_charset = login.collation_id.is_some();
         (session.found_rows, session.multi_statements) = (login.found_rows, login.multi_statements);
         if let Some(database) = &login.database {
             session.use_database(database).await?;
@@ -164,6 +170,7 @@ impl Session {
             identity: Identity::node(),
             found_rows: false,
             multi_statements: false,
+            has_charset: false,
             login_variables,
             transaction: None,
             next_transaction: Characteristics::default(),
@@ -181,7 +188,7 @@ impl Session {
 
     /// Runs the script's next statement.
     pub async fn execute(&mut self, script: &mut Script) -> Result<Outcome> {
-        let text = script.rest.take().unwrap_or_default();
+        let text = script.take(self.reads_latin1());
         self.begin_statement();
         let parsed = self.parse(&text);
         let outcome = match &parsed {
@@ -295,7 +302,8 @@ impl Session {
         if text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == b';') {
             return Err(SqlError::new(ErrorCode::EmptyQuery, "Query was empty"));
         }
-        parser::parse(text, self.state.config.parser)
+        let from_latin1 = self.reads_latin1();
+        parser::parse(text, parser::Options { from_latin1, ..self.state.config.parser })
     }
 
     async fn run(&mut self, statement: &Statement, parameters: &[Expr]) -> Result<Outcome> {

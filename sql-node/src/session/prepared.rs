@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, Value};
+use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
 use foldhash::HashMap;
 
 use super::command::Command;
@@ -48,7 +48,8 @@ fn unknown_statement(name: impl std::fmt::Display, command: &str) -> SqlError {
 impl Session {
     pub async fn prepare(&mut self, text: &[u8]) -> Result<Prepared> {
         self.begin_statement();
-        let checked = self.check(text).await;
+        let text = self.decode(text);
+        let checked = self.check(&text).await;
         self.end_statement(self.state.row_count, checked.as_ref().err());
         let (template, columns) = checked?;
         let prepared = &mut self.prepared;
@@ -64,14 +65,7 @@ impl Session {
 
     pub async fn execute_prepared(&mut self, id: u32, values: Vec<Value>) -> Result<Outcome> {
         self.begin_statement();
-        let literal = |value: Value| {
-            let data_type = DataType::of_parameter(&value);
-            let is_text = data_type.is_string() && !data_type.is_binary_string();
-            let collation =
-                if is_text { self.state.config.planner.collation } else { data_type.collation };
-            Expr::typed_literal(value, data_type.with_collation(collation))
-        };
-        let parameters: Vec<_> = values.into_iter().map(literal).collect();
+        let parameters: Vec<_> = values.into_iter().map(|value| self.parameter(value)).collect();
         let outcome = match self.prepared.by_id.get(&id).cloned() {
             Some(template) => self.run_template(&template, &parameters).await,
             None => Err(unknown_statement(id, "mysqld_stmt_execute")),

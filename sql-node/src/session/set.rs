@@ -54,8 +54,7 @@ impl Session {
                 Setting::Names { charset, collation } => {
                     let chosen =
                         TextOptions { charset: charset.clone(), collation: collation.clone() };
-                    let names =
-                        variables::names(variables::spoken(chosen.resolve(Collation::DEFAULT)?)?);
+                    let names = variables::names(chosen.resolve(Collation::DEFAULT)?);
                     system.extend(
                         names.into_iter().map(|(name, value)| (SettingScope::Session, name, value)),
                     );

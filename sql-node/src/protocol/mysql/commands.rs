@@ -81,7 +81,9 @@ impl Commands {
             self.frontend.count_request(answered.is_err());
         }
         match answered {
-            Err(Failure::Statement(error)) => out.packet(|out| reply::put_error(out, &error)),
+            Err(Failure::Statement(error)) => {
+                out.packet(|out| reply::put_error(out, &error, self.session.results_collation()))
+            }
             other => other?,
         }
         self.send(out).await
@@ -111,8 +113,8 @@ impl Commands {
                 return Err(SqlError::new(ErrorCode::StmtHasNoOpenCursor, message).into());
             }
             INIT_DB => {
-                Box::pin(self.session.use_database(&String::from_utf8_lossy(fields.rest())))
-                    .await?;
+                let name = self.session.decode(fields.rest());
+                Box::pin(self.session.use_database(&String::from_utf8_lossy(&name))).await?;
                 self.put_ok(out);
             }
             RESET_CONNECTION => {
@@ -202,8 +204,7 @@ impl Commands {
         out.packet(|out| put_lenenc_int(out, columns.len() as u64));
         self.put_columns(columns.iter(), Trailer::new(self.session.status(), more_results), out);
 
-        let encoder =
-            RowEncoder { format, columns: &columns, zone: self.session.time_zone().clone() };
+        let encoder = RowEncoder::new(format, &columns, &self.session);
         while let Some(chunk) = next {
             let cells = Cells::of(&chunk);
             for row in 0..cells.row_count() {

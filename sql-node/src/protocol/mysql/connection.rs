@@ -193,7 +193,7 @@ impl Connection {
     }
 
     async fn close_with(mut self, error: SqlError) {
-        self.writer.packet(|out| reply::put_error(out, &error));
+        self.writer.packet(|out| reply::put_error(out, &error, None));
         if self.send().await.is_ok() {
             let linger = async {
                 self.writer.close().await;

@@ -1,7 +1,7 @@
 //! OK, EOF, error and column definition packets.
 
 use bytes::BufMut;
-use copra_compute::{Collation, SqlError};
+use copra_compute::{Collation, DataType, SqlError};
 
 use super::handshake::Capabilities;
 use super::packet::{put_lenenc_bytes, put_lenenc_int};
@@ -72,14 +72,15 @@ pub fn put_eof(out: &mut Vec<u8>, client: Capabilities, trailer: Trailer) {
     }
 }
 
-pub fn put_error(out: &mut Vec<u8>, error: &SqlError) {
+pub fn put_error(out: &mut Vec<u8>, error: &SqlError, results: Option<Collation>) {
     out.push(ERROR);
     out.put_u16_le(error.number());
     out.push(b'#');
     out.extend_from_slice(error.sql_state().as_bytes());
     let fits = |&end: &usize| error.message.is_char_boundary(end);
     let end = (0..=MAX_MESSAGE_BYTES).rev().find(fits).unwrap_or(0);
-    out.extend_from_slice(&error.message.as_bytes()[..end]);
+    let charset = results.unwrap_or(Collation::DEFAULT);
+    out.extend_from_slice(&charset.encode(&error.message.as_bytes()[..end]));
 }
 
 /// An error in place of the greeting has no SQL state: the client has not agreed to one yet.
@@ -99,18 +100,21 @@ pub fn put_prepared(out: &mut Vec<u8>, id: u32, columns: u16, parameters: u16) {
 }
 
 /// `results` is the collation that the client wants text in, if it has asked for one.
+pub fn sent_collation(ty: &DataType, results: Option<Collation>) -> Collation {
+    match (ty.wire_collation(), results) {
+        (own @ Collation::Binary, _) | (own, None | Some(Collation::Binary)) => own,
+        (_, Some(wanted)) => wanted,
+    }
+}
+
 pub fn put_column(out: &mut Vec<u8>, column: &ResultColumn, results: Option<Collation>) {
     let ResultColumn { database, table, original_table, name, original_name, .. } = column;
     for text in ["def", database, table, original_table, name, original_name] {
-        put_lenenc_bytes(out, text.as_bytes());
+        put_lenenc_bytes(out, &results.unwrap_or(Collation::DEFAULT).encode(text.as_bytes()));
     }
     let ty = &column.data_type;
-    let (collation, length) = match (ty.wire_collation(), results) {
-        (Collation::Binary, _) => (Collation::Binary, ty.display_chars()),
-        (own, None | Some(Collation::Binary)) | (_, Some(own)) => {
-            (own, ty.display_chars().saturating_mul(own.max_char_bytes()))
-        }
-    };
+    let collation = sent_collation(ty, results);
+    let length = ty.display_chars().saturating_mul(collation.max_char_bytes());
     let key_flags = match column.key {
         KeyRole::None => 0,
         KeyRole::Primary => PRIMARY_KEY | PART_OF_KEY,

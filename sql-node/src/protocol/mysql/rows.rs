@@ -2,11 +2,12 @@
 
 use bytes::BufMut;
 use copra_compute::temporal::Clock;
-use copra_compute::{Cell, DataType, DateTime, TimeZone, TypeKind};
+use copra_compute::{Cell, Collation, DataType, DateTime, TimeZone, TypeKind};
 
 use super::packet::{put_lenenc_bytes, put_lenenc_with};
+use super::reply::sent_collation;
 use crate::protocol::Cells;
-use crate::session::ResultColumn;
+use crate::session::{ResultColumn, Session};
 
 pub const NULL: u8 = 0xFB;
 /// A binary row's bitmap of NULLs starts with two unused bits.
@@ -20,18 +21,40 @@ pub enum Format {
 }
 
 pub struct RowEncoder<'a> {
-    pub format: Format,
-    pub columns: &'a [ResultColumn],
-    pub zone: TimeZone,
+    format: Format,
+    columns: &'a [ResultColumn],
+    zone: TimeZone,
+    /// For each column, latin1 if its text is sent in that. The other character sets are UTF-8.
+    recoded: Vec<Option<Collation>>,
 }
 
-impl RowEncoder<'_> {
+impl<'a> RowEncoder<'a> {
+    pub fn new(format: Format, columns: &'a [ResultColumn], session: &Session) -> Self {
+        let recoded = |ResultColumn { data_type, .. }: &ResultColumn| {
+            let results = session.results_collation();
+            let is_json = data_type.kind == TypeKind::Json;
+            let sent = if is_json { results? } else { sent_collation(data_type, results) };
+            (sent.charset() == "latin1").then_some(sent)
+        };
+        let recoded = columns.iter().map(recoded).collect();
+        Self { format, columns, zone: session.time_zone().clone(), recoded }
+    }
+
+    fn put_recoded(&self, out: &mut Vec<u8>, cell: Cell, ty: &DataType, to: Collation) {
+        let mut text = Vec::new();
+        cell.write_text(ty, &self.zone, &mut text);
+        put_lenenc_bytes(out, &to.encode(&text));
+    }
+
     pub fn put_row(&self, out: &mut Vec<u8>, cells: &Cells, row: usize) {
         let types = self.columns.iter().map(|column| &column.data_type).enumerate();
         match self.format {
             Format::Text => {
                 for (column, ty) in types {
-                    put_text(out, cells.get(row, column, ty), ty, &self.zone);
+                    match (cells.get(row, column, ty), self.recoded[column]) {
+                        (cell, Some(to)) if !cell.is_null() => self.put_recoded(out, cell, ty, to),
+                        (cell, _) => put_text(out, cell, ty, &self.zone),
+                    }
                 }
             }
             Format::Binary => {
@@ -40,9 +63,10 @@ impl RowEncoder<'_> {
                 out.put_bytes(0, (self.columns.len() + BITMAP_OFFSET).div_ceil(8));
                 for (column, ty) in types {
                     let bit = column + BITMAP_OFFSET;
-                    match cells.get(row, column, ty) {
-                        Cell::Null(_) => out[bitmap + bit / 8] |= 1 << (bit % 8),
-                        cell => put_binary(out, cell, ty, &self.zone),
+                    match (cells.get(row, column, ty), self.recoded[column]) {
+                        (Cell::Null(_), _) => out[bitmap + bit / 8] |= 1 << (bit % 8),
+                        (cell, Some(to)) => self.put_recoded(out, cell, ty, to),
+                        (cell, None) => put_binary(out, cell, ty, &self.zone),
                     }
                 }
             }

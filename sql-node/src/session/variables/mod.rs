@@ -86,6 +86,7 @@ impl Variables {
                 ansi_quotes: sql_mode.contains(SqlMode::ANSI_QUOTES),
                 no_backslash_escapes: sql_mode.contains(SqlMode::NO_BACKSLASH_ESCAPES),
                 pipes_as_concat: sql_mode.contains(SqlMode::PIPES_AS_CONCAT),
+                from_latin1: text("character_set_client")? == "latin1",
             },
             planner: planner::Settings {
                 pushdown: flag("copra_pushdown")?,
@@ -156,12 +157,12 @@ impl Definition {
             "sql_mode" => SqlMode::parse(text)?.to_string().into(),
             "time_zone" => TimeZone::parse(text).map(|_| value.clone())?,
             "character_set_client" | "character_set_results" => {
-                spoken(charset_named(text)?)?.charset().into()
+                charset_named(text)?.charset().into()
             }
             "character_set_connection" => {
-                return Ok(connection_pair(spoken(charset_named(text)?)?));
+                return Ok(connection_pair(charset_named(text)?));
             }
-            "collation_connection" => return Ok(connection_pair(spoken(collation_named(text)?)?)),
+            "collation_connection" => return Ok(connection_pair(collation_named(text)?)),
             "character_set_server" => return Ok(server_pair(charset_named(text)?)),
             "collation_server" => return Ok(server_pair(collation_named(text)?)),
             _ => value.clone(),
@@ -214,16 +215,6 @@ impl Definition {
 /// READ UNCOMMITTED permits dirty reads without promising any, so it is READ COMMITTED too.
 pub(super) fn is_read_committed(isolation: &Value) -> bool {
     isolation.as_str().is_some_and(|level| level.starts_with("READ-"))
-}
-
-/// Text crosses the connection unconverted, so a client must use UTF-8 or a part of it.
-pub(super) fn spoken(collation: Collation) -> Result<Collation> {
-    match collation.charset() {
-        "utf8mb4" | "utf8mb3" | "ascii" | "binary" => Ok(collation),
-        charset => {
-            Err(SqlError::unsupported(format!("{charset} as the character set of a connection")))
-        }
-    }
 }
 
 /// The assignments of SET NAMES.
