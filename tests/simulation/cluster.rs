@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use copra_coordinator::{Coordinator, CoordinatorConfig};
-use copra_kv_client::KvClient;
+use copra_kv_client::{KvClient, Vacuum};
 use copra_kv_node::{KvNode, KvNodeConfig};
 use copra_proto::metadata::KeyRange;
 use copra_replication::Tuning;
@@ -172,7 +172,7 @@ impl Cluster {
         }
         process.spawn(self.clone().reread(client.clone()));
         while !self.stopping.load(SeqCst) {
-            sleep(self.world.millis(0..5000)).await;
+            sleep(self.world.millis(0..3000)).await;
             self.administer(&client).await;
         }
         Ok(())
@@ -198,7 +198,7 @@ impl Cluster {
         }
     }
 
-    /// Splits or flushes something.
+    /// Splits, flushes, vacuums or moves something.
     async fn administer(&self, client: &KvClient) {
         let world = &self.world;
         let (table, ids) = world.choose(&[
@@ -207,17 +207,27 @@ impl Cluster {
             (BALANCES, ACCOUNTS),
             (LEDGER, 200),
         ]);
-        if world.chance(0.5) {
-            let keys = (0..world.pick(1..3)).map(|_| key(table, world.pick(0..ids))).collect();
-            if client.split(keys).await.is_ok() {
-                world.count("splits");
+        let (range, some_key) =
+            (KeyRange::prefixed(&table.to_be_bytes()), || key(table, world.pick(0..ids)));
+        let (what, done) = match world.pick(0..6) {
+            0..2 => {
+                let keys = (0..world.pick(1..3)).map(|_| some_key()).collect();
+                ("splits", client.split(keys).await.is_ok())
             }
-        } else if client
-            .flush(KeyRange::prefixed(&table.to_be_bytes()), world.chance(0.5))
-            .await
-            .is_ok()
-        {
-            world.count("flushes");
+            2..4 => ("flushes", client.flush(range, world.chance(0.5)).await.is_ok()),
+            4 => {
+                let how = world.choose(&[Vacuum::Plain, Vacuum::Full { max_run_bytes: 4 << 10 }]);
+                ("vacuums", client.vacuum(range, how).await.is_ok())
+            }
+            _ => {
+                let key = some_key();
+                let Ok(found) = client.regions(KeyRange::point(key.clone())).await else { return };
+                let to = world.choose(&found[0].region.peers).node;
+                ("transfers", client.transfer_leader(&key, to).await.is_ok())
+            }
+        };
+        if done {
+            world.count(what);
         }
     }
 

@@ -165,7 +165,18 @@ fn nothing_is_lost_or_misread_under_faults() {
     }
     println!("in all: {totals:?}");
     if seeds >= 4 {
-        for what in ["commits", "splits", "flushes", "snapshots", "crash points", "safe points"] {
+        for what in [
+            "commits",
+            "splits",
+            "flushes",
+            "snapshots",
+            "crash points",
+            "safe points",
+            "merges",
+            "spilled commits",
+            "transfers",
+            "vacuums",
+        ] {
             assert!(totals.get(what).is_some_and(|count| *count > 0), "the runs had no {what}");
         }
     }

@@ -149,7 +149,9 @@ impl CoordinatorService for Link {
 impl KvService for Link {
     async fn call(&self, request: kv::Request) -> Result<kv::Response, RpcError> {
         let kinds: &[_] = match request.body {
-            Some(kv::request::Body::Prewrite(_)) => &[CrashPoint::Prewrite],
+            Some(kv::request::Body::Prewrite(_) | kv::request::Body::Seal(_)) => {
+                &[CrashPoint::Prewrite]
+            }
             Some(kv::request::Body::Commit(_)) => &[CrashPoint::Commit],
             _ => &[],
         };

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use copra_compute::codec::row::{self, ColumnSpec};
+use copra_compute::codec::operand::{self, Change};
+use copra_compute::codec::row::{self, Cell, ColumnSpec};
 use copra_compute::operators::{CopPlan, CopScan};
 use copra_compute::{DataType, EvalContext, Value};
-use copra_kv_client::{CopRequest, KvClient, KvError, LockWait, Snapshot, Transaction};
+use copra_kv_client::{CopRequest, KvClient, KvError, LockMode, LockWait, Snapshot, Transaction};
 use copra_proto::metadata::KeyRange;
 
 use super::world::World;
 use crate::workloads::{
-    ACCOUNTS, Attempt, Failure, OPENING_BALANCE, Session, Transfer, parse_numbers,
+    ACCOUNTS, Attempt, Failure, OPENING_BALANCE, Session, Transfer, is_merged, parse_numbers,
 };
 
 pub const LISTS: u32 = 300;
@@ -41,6 +42,29 @@ fn encode(id: u64, numbers: &[i64]) -> Bytes {
         columns.iter().zip(&values).map(|(column, value)| (column.id, &column.ty, value)),
     );
     out.into()
+}
+
+/// The operand of a unique-mode insert.
+fn appending(id: u64, element: u64) -> Bytes {
+    let (json, mut out) = (format!("[{element}]"), Vec::new());
+    let list = Change::Concat { json: json.as_bytes(), original: None };
+    operand::encode(&mut out, [(1, Change::Set(Cell::UInt(id))), (2, list)]);
+    out.into()
+}
+
+/// Writes a list that the checkers would object to, maybe spills it, and takes it back.
+async fn false_start(transaction: &mut Transaction, id: u64) -> Result<(), KvError> {
+    let savepoint = transaction.savepoint();
+    if is_merged(id) {
+        transaction.merge(key(LISTS, id), appending(id, 0))?;
+    } else {
+        transaction.lock(&[key(LISTS, id)], LOCK_WAIT).await?;
+        transaction.put(key(LISTS, id), encode(id, &[0]))?;
+    }
+    transaction.spill_if_full().await?;
+    transaction.rollback_to(savepoint);
+    transaction.release(savepoint);
+    Ok(())
 }
 
 fn parse(values: &[Value]) -> (u64, Vec<i64>) {
@@ -104,7 +128,10 @@ impl KvSession {
         step: impl AsyncFnOnce(&mut Transaction) -> Result<(), KvError>,
     ) -> Attempt<()> {
         let result = match &mut self.transaction {
-            Some(transaction) => step(transaction).await,
+            Some(transaction) => match step(transaction).await {
+                Ok(()) => transaction.spill_if_full().await,
+                failed => failed,
+            },
             None => {
                 let mut transaction = self.client.begin();
                 match step(&mut transaction).await {
@@ -142,10 +169,7 @@ impl KvSession {
         let Some(writes) = self.transaction.as_ref().map(Transaction::writes) else {
             return self.client.get_latest(keys).await;
         };
-        let stored = self.snapshot().await?.get(keys).await?;
-        let overlay =
-            |(key, stored): (&Bytes, _)| writes.get(key).map_or(stored, |own| own.cloned());
-        Ok(keys.iter().zip(stored).map(overlay).collect())
+        writes.read(&self.snapshot().await?, keys).await
     }
 
     /// By either of the two kinds of range read.
@@ -193,12 +217,19 @@ impl KvSession {
 #[async_trait]
 impl Session for KvSession {
     async fn begin(&mut self) -> Attempt<()> {
-        self.transaction = Some(self.client.begin());
+        let transaction = self.transaction.insert(self.client.begin());
+        transaction.set_commit_wait(LOCK_WAIT);
+        transaction.set_spill_bytes(self.world.choose(&[0, 500, usize::MAX, usize::MAX]));
         Ok(())
     }
 
     async fn commit(&mut self) -> Attempt<()> {
-        let committed = self.transaction.take().unwrap().commit().await;
+        let transaction = self.transaction.take().unwrap();
+        let has_spilled = transaction.has_spilled();
+        let committed = transaction.commit().await;
+        if has_spilled && committed.is_ok() {
+            self.world.count("spilled commits");
+        }
         self.judge(committed).map(drop)
     }
 
@@ -215,12 +246,29 @@ impl Session for KvSession {
     }
 
     async fn read_locked(&mut self, id: u64) -> Attempt<Vec<u64>> {
-        let locked = self.transaction.as_mut().unwrap().lock(&[key(LISTS, id)], LOCK_WAIT).await;
+        let mode = self.world.choose(&[LockMode::Exclusive, LockMode::Shared]);
+        let transaction = self.transaction.as_mut().unwrap();
+        let locked = transaction.lock_in(mode, &[key(LISTS, id)], LOCK_WAIT).await;
         Ok(elements(numbers(self.judge(locked)?[0].value.as_ref())))
     }
 
     async fn append(&mut self, id: u64, element: u64) -> Attempt<()> {
-        self.update(LISTS, id, |list| list.push(element.cast_signed())).await
+        let is_open = self.transaction.is_some();
+        if is_open && self.world.chance(0.1) {
+            self.write(async |transaction| false_start(transaction, id).await).await?;
+        }
+        if !is_merged(id) {
+            return self.update(LISTS, id, |list| list.push(element.cast_signed())).await;
+        }
+        self.world.count("merges");
+        let locks_first = is_open && self.world.chance(0.5);
+        self.write(async |transaction| {
+            if locks_first {
+                transaction.lock_for_merge(&[key(LISTS, id)], LOCK_WAIT).await?;
+            }
+            transaction.merge(key(LISTS, id), appending(id, element))
+        })
+        .await
     }
 
     async fn all_lists(&mut self) -> Attempt<BTreeMap<u64, Vec<u64>>> {

@@ -21,7 +21,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Outcome;
+use super::{Outcome, is_merged};
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -214,7 +214,8 @@ impl<'a> Checker<'a> {
             };
             let (last_writer, next_writer) = self.place(index, key, base)?;
             // A row that the transaction has written is read from its write, not from the snapshot.
-            let is_locked = matches!(op, Op::ReadLocked(..)) || !own.is_empty();
+            // Its merges are folded onto the snapshot.
+            let is_locked = matches!(op, Op::ReadLocked(..)) || !(own.is_empty() || is_merged(key));
             let moment = if is_locked { Moment::Commit(index) } else { Moment::Snapshot(index) };
             self.edges
                 .extend(last_writer.map(|writer| (Anomaly::G1c, Moment::Commit(writer), moment)));

@@ -19,6 +19,11 @@ const ACTIVE_KEYS: u64 = 8;
 const APPENDS_PER_NEW_KEY: u64 = 30;
 const KEY_STRIDE: u64 = 137;
 
+/// Whether the list is appended to without being read or locked exclusively.
+pub fn is_merged(key: u64) -> bool {
+    key % 3 == 2
+}
+
 #[derive(Debug, Default)]
 pub struct Lists {
     history: Mutex<Vec<Transaction>>,

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 pub use bank::{ACCOUNTS, OPENING_BALANCE, Transfer};
-pub use lists::LIST_KEYS;
+pub use lists::{LIST_KEYS, is_merged};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
@@ -53,6 +53,7 @@ pub trait Session: Send {
     async fn read(&mut self, keys: &[u64]) -> Attempt<Vec<Vec<u64>>>;
     /// `SELECT ... FOR UPDATE`.
     async fn read_locked(&mut self, key: u64) -> Attempt<Vec<u64>>;
+    /// An update, or for a list that [`is_merged`] a unique-mode insert of a JSON array.
     async fn append(&mut self, key: u64, element: u64) -> Attempt<()>;
     async fn all_lists(&mut self) -> Attempt<BTreeMap<u64, Vec<u64>>>;
 
@@ -130,10 +131,10 @@ async fn finish(session: &mut dyn Session, steps: Attempt<()>, note: impl Fn(Out
     }
 }
 
-/// How a list of numbers is stored: each followed by a comma.
+/// How a list of numbers is stored: each followed by a comma, or as a JSON array.
 pub fn parse_numbers<T: std::str::FromStr>(text: &str) -> Vec<T> {
     let parse = |number: &str| number.parse().unwrap_or_else(|_| panic!("garbled value {text:?}"));
-    text.split_terminator(',').map(parse).collect()
+    text.trim_matches(['[', ']']).split_terminator(',').map(str::trim).map(parse).collect()
 }
 
 /// A number from the environment, for running longer than by default.

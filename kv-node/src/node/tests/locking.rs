@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::*;
 
-async fn increment(client: &KvClient, names: &[&str]) {
+pub async fn increment(client: &KvClient, names: &[&str]) {
     let mut txn = client.begin();
     let keys: Vec<_> = names.iter().map(|name| key(name)).collect();
     for (key, row) in keys.iter().zip(txn.lock(&keys, PATIENT).await.unwrap()) {

@@ -1,8 +1,13 @@
 //! A coordinator, a KV node and a client in memory on a paused clock, so waiting costs nothing.
 
+mod history;
+mod large;
 mod locking;
+mod merging;
+mod modes;
 mod recovery;
 mod regions;
+mod replicated;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -39,7 +44,7 @@ async fn set(txn: &mut Transaction, name: &str, value: &str) {
     txn.put(key(name), value.to_owned().into()).unwrap();
 }
 
-/// Passes calls on, but loses the replies to as many prewrites as it is told to.
+/// Passes calls on, but loses the replies to as many writes as it is told to.
 struct Lossy {
     node: Arc<dyn KvService>,
     replies_to_lose: Arc<AtomicUsize>,
@@ -48,9 +53,10 @@ struct Lossy {
 #[async_trait]
 impl KvService for Lossy {
     async fn call(&self, request: Request) -> Result<Response, RpcError> {
-        let is_prewrite = matches!(request.body, Some(request::Body::Prewrite(_)));
+        use request::Body::{Prewrite, Stage};
+        let is_write = matches!(request.body, Some(Prewrite(_) | Stage(_)));
         let response = self.node.call(request).await;
-        if is_prewrite
+        if is_write
             && self.replies_to_lose.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)).is_ok()
         {
             return Err(RpcError::NoAnswer("kv".into()));
