@@ -35,6 +35,9 @@ const VERSION_COLUMNS: [(&str, PhysicalType); 4] = [
     ("kind", PhysicalType::UInt64),
 ];
 
+/// At most what the index and the footer say of one column of one page.
+const COLUMN_DESCRIPTION_BYTES: usize = 128;
+
 pub(in crate::storage) struct RunWriter {
     /// Its buffer holds the bytes from `written` on, until they are checksummed and moved to `file`.
     parquet: ArrowWriter<Vec<u8>>,
@@ -144,8 +147,10 @@ impl RunWriter {
 
     /// Whether the file would outgrow `max_bytes` with this page, and may end before it.
     pub fn ends_before(&self, page: &PageInfo, max_bytes: u64) -> bool {
-        // An eighth is left for the index and the footer.
-        self.written + page.summary.bytes > max_bytes - max_bytes / 8
+        let description =
+            self.schema.fields().len() * COLUMN_DESCRIPTION_BYTES + 2 * page.last_key.len();
+        let index_and_footer = (self.index.pages.len() + 2) * description;
+        self.written + page.summary.bytes + index_and_footer as u64 > max_bytes
             && self.index.pages.last().is_some_and(|last| last.last_key != page.first_key)
     }
 
