@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod access;
 mod cli;
 mod execution;
 mod faults;

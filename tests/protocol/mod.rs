@@ -3,6 +3,7 @@
 mod driver;
 mod grpc;
 mod packets;
+pub mod wire;
 
 #[path = "../../examples/client.rs"]
 pub mod example;

@@ -1,81 +1,15 @@
 //! The MySQL protocol byte by byte: what drivers hide, and what none would send.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::support::{Cluster, PATIENCE};
+use super::wire::{AUTOCOMMIT, Wire, error_number, frame, login, login_as, ok};
+use crate::support::Cluster;
 
-/// Protocol 4.1 with a database, secure connection and plugins, but one statement at a time.
-const CAPABILITIES: u32 = 1 << 3 | 1 << 9 | 1 << 15 | 1 << 19;
 const IN_TRANSACTION: u8 = 1;
-const AUTOCOMMIT: u8 = 2;
 const MORE_RESULTS: u8 = 8;
-
-struct Wire(TcpStream);
-
-impl Wire {
-    fn greeted(cluster: &Cluster) -> Wire {
-        let socket = TcpStream::connect(cluster.mysql_addr(0)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let mut wire = Wire(socket);
-        assert!(wire.read().unwrap().starts_with(b"\x0a8.4."));
-        wire
-    }
-
-    fn logged_in(cluster: &Cluster) -> Wire {
-        let mut wire = Wire::greeted(cluster);
-        wire.write(1, &login("mysql_native_password"));
-        assert_eq!(wire.read().unwrap(), ok(AUTOCOMMIT));
-        wire
-    }
-
-    /// A server that has hung up shows in the next read.
-    fn write(&mut self, sequence: u8, payload: &[u8]) {
-        let _ = self.0.write_all(&frame(sequence, payload));
-    }
-
-    /// `None` once the server has hung up.
-    fn read(&mut self) -> Option<Vec<u8>> {
-        let mut header = [0; 4];
-        if let Err(error) = self.0.read_exact(&mut header) {
-            assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the server is silent");
-            return None;
-        }
-        let mut payload = vec![0; u32::from_le_bytes(header) as usize & 0xFF_FFFF];
-        self.0.read_exact(&mut payload).unwrap();
-        Some(payload)
-    }
-
-    /// Sends a command and returns the first packet of its reply.
-    fn ask(&mut self, command: &[u8]) -> Vec<u8> {
-        self.write(0, command);
-        self.read().unwrap()
-    }
-
-    fn read_to_eof(&mut self) -> Vec<Vec<u8>> {
-        std::iter::from_fn(|| self.read().filter(|packet| packet[0] != 0xFE)).collect()
-    }
-}
-
-fn frame(sequence: u8, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_le_bytes()[..3], &[sequence], payload].concat()
-}
-
-fn login(plugin: &str) -> Vec<u8> {
-    let header = [&CAPABILITIES.to_le_bytes()[..], &[0, 0, 0, 1, 45], &[0; 23]].concat();
-    [&header[..], b"root\0\0test\0", plugin.as_bytes(), b"\0"].concat()
-}
-
-fn ok(status: u8) -> Vec<u8> {
-    vec![0, 0, 0, status, 0, 0, 0]
-}
-
-fn error_number(packet: &[u8]) -> Option<u16> {
-    (packet.first() == Some(&0xFF)).then(|| u16::from_le_bytes([packet[1], packet[2]]))
-}
 
 #[test]
 fn status_flags_tell_the_truth() {
@@ -114,7 +48,7 @@ fn the_smaller_commands_are_answered() {
 
     // Pipelined commands are answered in order; closing a statement gets no answer.
     let pipeline = [&b"\x03begin"[..], b"\x19\x63\0\0\0", b"\x03commit", b"\x01"];
-    wire.0.write_all(&pipeline.map(|command| frame(0, command)).concat()).unwrap();
+    wire.socket.write_all(&pipeline.map(|command| frame(0, command)).concat()).unwrap();
     let replies: Vec<_> = std::iter::from_fn(|| wire.read()).collect();
     assert_eq!(replies, [ok(AUTOCOMMIT | IN_TRANSACTION), ok(AUTOCOMMIT)]);
 }
@@ -123,10 +57,14 @@ fn the_smaller_commands_are_answered() {
 fn an_unknown_plugin_is_switched_and_a_password_refused() {
     let cluster = Cluster::serve();
     for (response, expected) in [(&b""[..], None), (b"a scrambled password", Some(1045))] {
-        let mut wire = Wire::greeted(&cluster);
+        let mut wire = Wire::greeted(cluster.mysql_addr(0));
         wire.write(1, &login("client_ed25519"));
         assert!(wire.read().unwrap().starts_with(b"\xFEcaching_sha2_password\0"));
         wire.write(3, response);
+        if expected.is_some() {
+            assert_eq!(wire.read().unwrap(), [1, 4], "asks for the password itself");
+            wire.write(5, b"in the clear\0");
+        }
         assert_eq!(error_number(&wire.read().unwrap()), expected);
     }
 }
@@ -134,12 +72,12 @@ fn an_unknown_plugin_is_switched_and_a_password_refused() {
 #[test]
 fn a_login_that_is_huge_misnumbered_or_never_comes_is_cut_off() {
     let cluster = Cluster::serve();
-    let mut silent = Wire::greeted(&cluster);
+    let mut silent = Wire::greeted(cluster.mysql_addr(0));
     for (header, expected) in
         [([0xFF, 0xFF, 0xFF, 1], 1153), ([0, 0, 0, 9], 1156), ([0, 0, 0, 1], 1043)]
     {
-        let mut wire = Wire::greeted(&cluster);
-        wire.0.write_all(&header).unwrap();
+        let mut wire = Wire::greeted(cluster.mysql_addr(0));
+        wire.socket.write_all(&header).unwrap();
         assert_eq!(error_number(&wire.read().unwrap()), Some(expected));
         assert_eq!(wire.read(), None);
     }
@@ -196,12 +134,111 @@ fn damaged_packets_get_an_error_or_a_hang_up() {
         // COM_QUIT, so that the server hangs up once it has answered the rest.
         frames.push(frame(0, b"\x01"));
 
-        let mut wire = Wire::greeted(&cluster);
-        let _ = wire.0.write_all(&frames.concat());
+        let mut wire = Wire::greeted(cluster.mysql_addr(0));
+        let _ = wire.socket.write_all(&frames.concat());
         while let Some(packet) = wire.read() {
             let shown = String::from_utf8_lossy(&packet);
             assert_ne!(error_number(&packet), Some(1815), "seed {SEED}, round {round}: {shown}");
         }
     }
     assert_eq!(cluster.connect().value::<i32>("select 1"), 1);
+}
+
+#[test]
+fn a_damaged_password_exchange_never_logs_in() {
+    const SEED: u64 = 2;
+    let mut random = ChaCha8Rng::seed_from_u64(SEED);
+    let cluster = Cluster::serve();
+    cluster.connect().run(
+        "create user sha identified by 'pw', native identified with mysql_native_password by 'pw'",
+    );
+    for round in 0..120 {
+        let mut noise = |lengths: &[usize]| -> Vec<u8> {
+            (0..lengths[random.random_range(0..lengths.len())]).map(|_| random.random()).collect()
+        };
+        let user = ["sha", "native", "nobody"][round % 3];
+        let plugin = ["caching_sha2_password", "mysql_native_password"][round % 2];
+        let mut wire = Wire::greeted(cluster.mysql_addr(0));
+        wire.write(1, &login_as(user, &noise(&[0, 1, 19, 20, 32, 33, 250]), plugin));
+        for sequence in (3..).step_by(2) {
+            let packet = wire.read().unwrap();
+            let answer = match &packet[..] {
+                [0xFF, ..] => {
+                    assert_eq!(error_number(&packet), Some(1045), "seed {SEED}, round {round}");
+                    break;
+                }
+                [1, 4] if round % 5 == 0 => vec![2],
+                [1 | 0xFE, ..] => noise(&[0, 1, 20, 32, 255, 256, 257, 5000]),
+                _ => panic!("seed {SEED}, round {round}: {packet:?}"),
+            };
+            wire.write(sequence, &answer);
+        }
+    }
+}
+
+#[test]
+fn a_file_is_asked_for_and_read_to_its_end_even_if_the_statement_fails() {
+    let cluster = Cluster::serve();
+    let mut other = cluster.connect();
+    other.run("create table t (id int primary key)");
+    let load = b"\x03load data local infile 'ids' replace into table t";
+    let mut wire = Wire::logged_in(&cluster);
+    let mut send = |parts: &[&[u8]]| {
+        assert_eq!(wire.ask(load), b"\xFBids");
+        for (index, part) in parts.iter().chain([&&b""[..]]).enumerate() {
+            wire.write((2 + index) as u8, part);
+        }
+        let reply = wire.read().unwrap();
+        assert_eq!(wire.last_sequence, (3 + parts.len()) as u8);
+        reply
+    };
+    assert_eq!(send(&[b"1\n2", b"2\n3\n"])[..2], [0, 3]);
+    assert_eq!(error_number(&send(&vec![&b"4\nnot a number\n"[..]; 300])), Some(1366));
+    assert_eq!(send(&[])[..2], [0, 0]);
+
+    wire.ask(b"\x03set net_read_timeout = 1");
+    wire.ask(load);
+    wire.write(2, b"5\n6\n");
+    assert_eq!(error_number(&wire.read().unwrap()), Some(1159));
+    assert_eq!(wire.read(), None);
+
+    let mut vanishing = Wire::logged_in(&cluster);
+    vanishing.ask(load);
+    vanishing.write(2, b"7\n8\n");
+    drop(vanishing);
+    other.run("insert into t values (5), (7)");
+    assert_eq!(other.column::<i32>("select id from t order by id"), [1, 3, 5, 7, 22]);
+}
+
+#[test]
+fn a_client_that_stalls_or_idles_loses_its_locks() {
+    let cluster = Cluster::serve();
+    let mut other = cluster.connect();
+    other.run("create table t (id int primary key, n int); insert into t values (1, 0), (2, 0), (3, 0), (4, 0)");
+    let endless = "\x03select repeat('x', 1000000 + a.id) from t a, t b, t c";
+    let stalls = [
+        ("wait_timeout = 1", Vec::new()),
+        ("net_read_timeout = 1", frame(0, b"\x03select 1")[..7].to_vec()),
+        ("net_write_timeout = 1", frame(0, endless.as_bytes())),
+    ];
+    let stall = |id: usize, setting: &str, last_words: &[u8]| {
+        let mut wire = Wire::logged_in(&cluster);
+        for sql in
+            ["begin", &format!("update t set n = 9 where id = {id}"), &format!("set {setting}")]
+        {
+            assert_eq!(wire.ask(&[b"\x03", sql.as_bytes()].concat())[0], 0);
+        }
+        wire.socket.write_all(last_words).unwrap();
+        wire
+    };
+    let stalled = (1..).zip(&stalls).map(|(id, (setting, bytes))| stall(id, setting, bytes));
+    let _open: Vec<Wire> = stalled.collect();
+
+    let mut killed = stall(4, "net_write_timeout = 100000", &stalls[2].1);
+    killed.read();
+    let kill = [&[0x0C][..], &killed.connection_id.to_le_bytes()].concat();
+    assert_eq!(Wire::logged_in(&cluster).ask(&kill), ok(AUTOCOMMIT));
+
+    other.run("update t set n = n + 1");
+    assert_eq!(other.column::<i32>("select n from t"), [1; 4]);
 }

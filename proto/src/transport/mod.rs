@@ -25,3 +25,16 @@ impl Security {
         encrypted || self.insecure || ip.is_loopback()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_loopback_a_client_needs_tls_unless_the_node_is_insecure() {
+        let (local, remote) = ([127, 0, 0, 9].into(), [192, 0, 2, 1].into());
+        let (secure, insecure) = (Security::default(), Security { tls: None, insecure: true });
+        assert!(secure.admits(local, false) && secure.admits(remote, true));
+        assert!(!secure.admits(remote, false) && insecure.admits(remote, false));
+    }
+}

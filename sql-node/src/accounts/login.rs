@@ -23,18 +23,20 @@ pub struct Peer {
     pub tls: bool,
 }
 
+/// For each slow hash that a client has matched, a fast verifier. Kept only in memory.
+type Verifiers = Mutex<HashMap<AccountId, (PasswordHash, Vec<u8>)>>;
+
 /// What the logins of one node share.
 pub struct Gate {
     node: SqlNode,
-    /// For each slow hash that a client has matched, a fast verifier. Kept only in memory.
-    verifiers: Mutex<HashMap<AccountId, (PasswordHash, Vec<u8>)>>,
+    verifiers: Verifiers,
     /// Wrong passwords can keep at most half of the cores busy.
     slow_jobs: Arc<Semaphore>,
 }
 
 /// A login in progress. A name that has no account goes through the same steps as a wrong password.
 pub struct Attempt<'a> {
-    gate: &'a Gate,
+    verifiers: &'a Verifiers,
     user: &'a str,
     peer: Peer,
     account: Option<Arc<Account>>,
@@ -46,14 +48,8 @@ impl Gate {
         Self { node, verifiers: Mutex::default(), slow_jobs }
     }
 
-    /// Finds the account of `user` whose host fits the client most narrowly.
     pub fn attempt<'a>(&'a self, catalog: &Catalog, user: &'a str, peer: Peer) -> Attempt<'a> {
-        let admitting =
-            catalog.accounts().filter(|account| account.name.user == user).filter_map(|account| {
-                Some((pattern::host_rank(&account.name.host, peer.ip)?, account))
-            });
-        let account = admitting.max_by_key(|(rank, _)| *rank).map(|(_, account)| account.clone());
-        Attempt { gate: self, user, peer, account }
+        Attempt::new(&self.verifiers, catalog, user, peer)
     }
 
     /// Runs slow arithmetic for a client that has not logged in, in its turn and off the network's
@@ -64,7 +60,17 @@ impl Gate {
     }
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    /// Finds the account of `user` whose host fits the client most narrowly.
+    fn new(verifiers: &'a Verifiers, catalog: &Catalog, user: &'a str, peer: Peer) -> Self {
+        let admitting =
+            catalog.accounts().filter(|account| account.name.user == user).filter_map(|account| {
+                Some((pattern::host_rank(&account.name.host, peer.ip)?, account))
+            });
+        let account = admitting.max_by_key(|(rank, _)| *rank).map(|(_, account)| account.clone());
+        Attempt { verifiers, user, peer, account }
+    }
+
     pub fn plugin(&self) -> Plugin {
         self.account.as_ref().map_or(Plugin::DEFAULT, |account| account.plugin)
     }
@@ -81,7 +87,7 @@ impl Attempt<'_> {
         (matches || plugin == Plugin::Native).then(|| self.conclude(matches, true))
     }
 
-    pub async fn by_password(&self, password: Secret) -> Result<Identity> {
+    pub async fn by_password(&self, gate: &Gate, password: Secret) -> Result<Identity> {
         if password.0.is_empty() {
             return self.conclude(self.hash().is_none(), false);
         }
@@ -90,17 +96,17 @@ impl Attempt<'_> {
         if is_known() {
             return self.conclude(true, true);
         }
-        let turn = self.gate.slow_jobs.clone().acquire_owned().await;
+        let turn = gate.slow_jobs.clone().acquire_owned().await;
         // Of a pool of connections that open together, only the first pays for the hash.
         if is_known() {
             return self.conclude(true, true);
         }
         let hash = self.hash().cloned().unwrap_or_else(PasswordHash::decoy);
         let job = move || (hash.matches(&password).then_some(hash), turn);
-        let (matched, _turn) = self.gate.node.env().blocking(job).await;
+        let (matched, _turn) = gate.node.env().blocking(job).await;
         let matches = matched.is_some();
         if let (Some(hash), Some(account)) = (matched, &self.account) {
-            self.gate.verifiers.lock().insert(account.id, (hash, verifier));
+            self.verifiers.lock().insert(account.id, (hash, verifier));
         }
         self.conclude(matches, true)
     }
@@ -124,7 +130,7 @@ impl Attempt<'_> {
         match self.hash()? {
             PasswordHash::Native { verifier } => Some(verifier.clone()),
             hash => {
-                let verifiers = self.gate.verifiers.lock();
+                let verifiers = self.verifiers.lock();
                 let (checked, verifier) = verifiers.get(&self.account.as_ref()?.id)?;
                 (checked == hash).then(|| verifier.clone())
             }
@@ -143,5 +149,41 @@ impl Attempt<'_> {
             }
             Some(account) => Ok(Identity::of(account, self.peer.ip)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::accounts::AccountName;
+    use crate::catalog::Entry;
+
+    /// The host of the account that a client with no password gets, or the number of its error.
+    fn log_in(accounts: &[(&str, &str)], user: &str, ip: &str) -> Result<String, u16> {
+        let (mut catalog, verifiers) = (Catalog::default(), Verifiers::default());
+        for (id, (user, host)) in (0..).zip(accounts) {
+            let account = Account::new(AccountId(id), AccountName::new(user, host));
+            catalog.insert(Entry::Account(Arc::new(account)));
+        }
+        let peer = Peer { ip: ip.parse().unwrap(), tls: true };
+        let verdict = Attempt::new(&verifiers, &catalog, user, peer).by_scramble(&[], &[]).unwrap();
+        let identity = verdict.map_err(|error| error.number())?;
+        Ok(identity.rights(&catalog).account.host.clone())
+    }
+
+    #[test]
+    fn a_client_gets_the_narrowest_account_that_admits_it() {
+        let accounts = [("a", "%"), ("a", "10.%"), ("a", "localhost"), ("b", "localhost")];
+        assert_eq!(log_in(&accounts, "a", "10.0.0.1"), Ok("10.%".into()));
+        assert_eq!(log_in(&accounts, "a", "192.0.2.1"), Ok("%".into()));
+        assert_eq!(log_in(&accounts, "a", "::1"), Ok("localhost".into()));
+        assert_eq!(log_in(&accounts, "b", "10.0.0.1"), Err(1045));
+        assert_eq!(log_in(&accounts, "A", "127.0.0.1"), Err(1045));
+    }
+
+    #[test]
+    fn root_without_a_password_is_only_for_loopback_whatever_its_host() {
+        assert_eq!(log_in(&[(ROOT, "%")], ROOT, "127.0.0.1"), Ok("%".into()));
+        assert_eq!(log_in(&[(ROOT, "%")], ROOT, "192.0.2.1"), Err(1045));
     }
 }

@@ -120,7 +120,7 @@ impl Frontend {
                 SqlError::new(ErrorCode::AccessDenied, message)
             })?,
         };
-        self.gate.attempt(catalog, &user, peer).by_password(password).await
+        self.gate.attempt(catalog, &user, peer).by_password(&self.gate, password).await
     }
 
     fn require_secure(&self, peer: Peer) -> Result<()> {

@@ -9,7 +9,8 @@ use super::context::StatementContext;
 use super::rowset::{Rowset, row};
 use super::{Outcome, Session, Summary};
 use crate::accounts::{AccountCommand, AccountContext, AccountName, Privileges, Rights};
-use crate::catalog::View;
+use crate::catalog::{Catalog, View};
+use crate::planner::Relation;
 
 impl Session {
     pub(super) async fn manage_accounts(&mut self, command: &AccountCommand) -> Result<Outcome> {
@@ -58,4 +59,26 @@ impl<'a> StatementContext<'a> {
             }
         }
     }
+}
+
+/// `mysql.user`, by which people and tools list accounts. It shows no hashes and cannot be changed.
+pub(super) fn user_table(catalog: &Catalog) -> Relation {
+    let flag = |is_set| if is_set { "Y" } else { "N" };
+    let rows = catalog.accounts().map(|account| {
+        let (AccountName { user, host }, global) = (&account.name, account.grants.global);
+        row![
+            &**host,
+            &**user,
+            flag(global.contains(Privileges::GRANT_OPTION)),
+            flag(global.contains(Privileges::SUPER)),
+            if account.requires_tls { "ANY" } else { "" },
+            account.plugin.name(),
+            flag(false),
+            flag(account.locked),
+        ]
+    });
+    let headers =
+        "Host,=User,Grant_priv,Super_priv,ssl_type,plugin,password_expired,account_locked";
+    let Rowset { columns, rows } = Rowset::new(headers, rows);
+    Relation::Virtual { columns, rows }
 }

@@ -138,6 +138,10 @@ impl Context for StatementContext<'_> {
             let rows = self.system_rows.get(table.name).cloned().unwrap_or_default();
             return Ok(Relation::Virtual { columns: columns_of(table.columns), rows });
         }
+        if (database, name) == ("mysql", "user") && self.catalog.relation(database, name).is_none()
+        {
+            return Ok(super::accounts::user_table(self.catalog));
+        }
         match self.catalog.require_relation(database, name)? {
             catalog::Relation::View(view) => Ok(Relation::View(view)),
             catalog::Relation::Table(table) if self.can_read(&table.primary_key) => {

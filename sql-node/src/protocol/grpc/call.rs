@@ -32,6 +32,8 @@ pub struct Call {
     frontend: Arc<Frontend>,
     session: Session,
     responses: mpsc::Sender<Result<ExecuteResponse, Status>>,
+    /// Room for the status, since a client that has stalled would never make any.
+    last_word: mpsc::OwnedPermit<Result<ExecuteResponse, Status>>,
     _vacancy: OwnedSemaphorePermit,
 }
 
@@ -57,8 +59,9 @@ impl Call {
             }
             _ => {}
         }
-        let (responses, stream) = mpsc::channel(QUEUED_MESSAGES);
-        Ok((Call { frontend, session, responses, _vacancy: vacancy }, stream.into()))
+        let (responses, stream) = mpsc::channel(QUEUED_MESSAGES + 1);
+        let last_word = responses.clone().try_reserve_owned().map_err(SqlError::internal)?;
+        Ok((Call { frontend, session, responses, last_word, _vacancy: vacancy }, stream.into()))
     }
 
     /// The `Execute` method.
@@ -72,7 +75,7 @@ impl Call {
             Ok(()) => return,
             Err(failure) => failure.into(),
         };
-        self.end_with(status).await;
+        self.end_with(status);
     }
 
     /// The `Session` method.
@@ -119,14 +122,14 @@ impl Call {
                 break failure.into();
             }
         };
-        self.end_with(status).await;
+        self.end_with(status);
     }
 
-    /// Frees the session first, since a client that has stalled may never take the status.
-    async fn end_with(self, status: Status) {
-        let responses = self.responses.clone();
-        drop(self);
-        drop(responses.send(Err(status)).await);
+    /// Frees the session first, so that a client that is told can count on its locks being gone.
+    fn end_with(self, status: Status) {
+        let Call { session, last_word, _vacancy: vacancy, .. } = self;
+        drop((session, vacancy));
+        last_word.send(Err(status));
     }
 
     async fn answer(&mut self, request: ExecuteRequest, running: &Running) -> Result<(), Failure> {

@@ -81,7 +81,7 @@ impl Connection {
         if password.pop() != Some(0) {
             return Err(attempt.denied(true).into());
         }
-        Ok(attempt.by_password(Secret(password)).await?)
+        Ok(attempt.by_password(&frontend.gate, Secret(password)).await?)
     }
 
     /// Gives nothing for what does not decrypt.
