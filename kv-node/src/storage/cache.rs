@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
@@ -37,8 +37,9 @@ const ENTRY_OVERHEAD_BYTES: usize = 256;
 const TYPICAL_ENTRY_BYTES: u64 = 32 << 10;
 /// Deltas get one part in this many of the budget.
 const DELTA_SHARE: u64 = 8;
-/// The cache gives way to the row stores in steps of one part in this many, down to half.
-const SHRINK_STEPS: u64 = 32;
+/// The cache is halved once the row stores hold one part in this many of its budget, and grows back
+/// once they hold a quarter of that.
+const CROWDED_SHARE: u64 = 8;
 
 #[derive(Clone)]
 struct Weighed<T> {
@@ -66,23 +67,24 @@ pub(super) struct PageCache {
     pieces: ByteCache<(PageId, Piece), Arc<dyn Any + Send + Sync>>,
     deltas: ByteCache<DeltaKey, Arc<Delta>>,
     budget: u64,
-    steps_shrunk: AtomicU64,
+    halved: Mutex<bool>,
 }
 
 impl PageCache {
     pub fn new(bytes: u64) -> Self {
         let for_deltas = bytes / DELTA_SHARE;
         let (pieces, deltas) = (byte_cache(bytes - for_deltas), byte_cache(for_deltas));
-        Self { pieces, deltas, budget: bytes, steps_shrunk: AtomicU64::new(0) }
+        Self { pieces, deltas, budget: bytes, halved: Mutex::new(false) }
     }
 
-    /// Shrinks by what the row stores hold, so that a large write adds little to the node's memory.
+    /// Gives way to heavy writes, so that they add little to the node's memory. There are only two
+    /// sizes because `quick_cache` rounds its memory of evicted keys down at any other ratio.
     pub fn make_room(&self, row_store_bytes: u64) {
-        let step_bytes = self.budget / SHRINK_STEPS;
-        let steps = row_store_bytes.checked_div(step_bytes).unwrap_or(0).min(SHRINK_STEPS / 2);
-        if self.steps_shrunk.load(Ordering::Relaxed) != steps {
-            self.steps_shrunk.store(steps, Ordering::Relaxed);
-            self.pieces.set_capacity(self.budget - self.budget / DELTA_SHARE - steps * step_bytes);
+        let mut halved = self.halved.lock();
+        let crowded = row_store_bytes * if *halved { 4 } else { 1 } > self.budget / CROWDED_SHARE;
+        if std::mem::replace(&mut *halved, crowded) != crowded {
+            let whole = self.budget - self.budget / DELTA_SHARE;
+            self.pieces.set_capacity(if crowded { whole / 2 } else { whole });
         }
     }
 
@@ -123,5 +125,20 @@ impl PageCache {
 
     pub fn bytes(&self) -> u64 {
         self.pieces.weight() + self.deltas.weight()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PageCache;
+
+    #[test]
+    fn the_cache_is_halved_until_the_row_stores_have_drained() {
+        let cache = PageCache::new(512 << 20);
+        let capacities = [64, 65, 17, 16, 40].map(|row_store_mib| {
+            cache.make_room(row_store_mib << 20);
+            cache.pieces.capacity() >> 20
+        });
+        assert_eq!(capacities, [448, 224, 224, 448, 448]);
     }
 }

@@ -55,7 +55,7 @@ pub(super) enum Purpose {
 pub struct Rewrite {
     view: View,
     inputs: Vec<Arc<Part>>,
-    /// The region's other runs, as far as they reach down to the safe point.
+    /// The other runs of the inputs' keyspaces that reach down to the safe point.
     others: Vec<Arc<Part>>,
     horizon: Horizon,
     purpose: Purpose,
@@ -88,6 +88,7 @@ impl Rewrite {
         others.retain(|run| {
             run.summary.min_ts <= horizon.safe_point
                 && inputs.iter().all(|input| input.id != run.id)
+                && inputs.iter().any(|input| input.keyspace() == run.keyspace())
         });
         let limits = inputs.iter().filter_map(|input| input.run()?.entry.advice.max_run_bytes);
         Self { max_run_bytes: limits.max(), view, inputs, others, horizon, purpose }
