@@ -11,15 +11,18 @@ use arrow_schema::DataType;
 use indicatif::ProgressBar;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::basic::LogicalType;
 
 use super::Source;
 use super::args::{DecimalMark, Reading};
-use super::table::{Column, Table};
+use super::table::{Column, Kind, Table};
 use super::values::{Converter, write_null};
 
 pub struct Columnar {
     batches: ParquetRecordBatchReader,
     columns: Vec<(usize, Column)>,
+    /// For each column, whether its bytes are to be spelled as UUIDs.
+    holds_uuids: Vec<bool>,
     /// For text, which the user's options describe, and for the values that Arrow has spelled.
     text_converter: Converter,
     typed_converter: Converter,
@@ -50,6 +53,12 @@ impl Columnar {
                 "column {name} is nested; save it as JSON text"
             );
         }
+        let stored = builder.parquet_schema().root_schema().get_fields();
+        let holds_uuids = matched.columns.iter().map(|(position, column)| {
+            let logical = stored[*position].get_basic_info().logical_type_ref();
+            matches!(logical, Some(LogicalType::Uuid)) && column.kind != Kind::Binary
+        });
+        let holds_uuids = holds_uuids.collect();
         progress.set_length(builder.metadata().file_metadata().num_rows().unsigned_abs());
         let positions = matched.columns.iter().map(|(position, _)| *position);
         let wanted = ProjectionMask::roots(builder.parquet_schema(), positions);
@@ -61,6 +70,7 @@ impl Columnar {
         Ok(Self {
             batches: builder.with_projection(wanted).build()?,
             columns: matched.columns,
+            holds_uuids,
             text_converter: Converter { options: options.clone(), has_semicolons: false },
             typed_converter: Converter { options: typed, has_semicolons: false },
             arrays: Vec::new(),
@@ -97,10 +107,12 @@ impl Source for Columnar {
             let Some(batch) = self.batches.next() else { return Ok(false) };
             self.start_batch(&batch?)?;
         };
-        for ((array, was_text), (_, column)) in self.arrays.iter().zip(&self.columns) {
+        let columns = self.columns.iter().zip(&self.holds_uuids);
+        for ((array, was_text), ((_, column), &is_uuid)) in self.arrays.iter().zip(columns) {
             let converter = if *was_text { &self.text_converter } else { &self.typed_converter };
             match array.as_binary_opt::<i64>() {
                 _ if array.is_null(row) => write_null(column, out)?,
+                Some(bytes) if is_uuid => out.extend_from_slice(uuid(bytes.value(row)).as_bytes()),
                 Some(bytes) => converter.write_bytes(bytes.value(row), column, out)?,
                 None => converter.write_text(array.as_string::<i64>().value(row), column, out)?,
             }
@@ -116,6 +128,11 @@ impl Source for Columnar {
     fn remarks(&self) -> Vec<String> {
         self.remarks.clone()
     }
+}
+
+fn uuid(bytes: &[u8]) -> String {
+    let groups = [0..4, 4..6, 6..8, 8..10, 10..16];
+    groups.map(|group| hex::encode(bytes.get(group).unwrap_or_default())).join("-")
 }
 
 /// As `LargeUtf8` or `LargeBinary`, and whether it was text already.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail, ensure};
+use copra_proto::sql::value;
 
-use crate::shell::{Connection, quote_name};
+use crate::shell::{Connection, quote_name, texts};
 
 #[derive(Clone)]
 pub struct Column {
@@ -42,7 +43,7 @@ pub enum Kind {
 }
 
 impl Column {
-    pub fn new(name: &str, type_name: &str, takes_null: bool) -> Column {
+    fn new(name: &str, type_name: &str, takes_null: bool, has_default: bool) -> Column {
         let mut words = type_name.split(['(', ',', ')', ' ']);
         let base = words.next().unwrap_or_default();
         let sizes: Vec<usize> = words.filter_map(|word| word.parse().ok()).collect();
@@ -67,7 +68,7 @@ impl Column {
             type_name: type_name.into(),
             kind,
             takes_null,
-            is_required: false,
+            is_required: !takes_null && !has_default,
         }
     }
 }
@@ -88,7 +89,7 @@ pub struct Matched {
 }
 
 impl Table {
-    pub fn new(columns: Vec<Column>) -> Table {
+    fn new(columns: Vec<Column>) -> Table {
         let mut by_loose_name = HashMap::<_, Vec<_>>::new();
         for (position, column) in columns.iter().enumerate() {
             by_loose_name.entry(loose(&column.name)).or_default().push(position);
@@ -99,18 +100,13 @@ impl Table {
     pub async fn describe(connection: &mut Connection, name: &str) -> Result<Table> {
         let sql = format!("show columns from {}", quote_name(name));
         let mut columns = Vec::new();
-        for row in connection.query(&sql, &[]).await? {
-            let [name, type_name, null, _key, default, extra] = &row[..] else {
+        for row in connection.run(&sql).await?.rows {
+            let [name, type_name, null, _key, _default, extra] = &texts(&row)[..] else {
                 bail!("SHOW COLUMNS gave an unexpected answer");
             };
             let takes_null = null == "YES" || extra.contains("auto_increment");
-            // A default of the text `NULL` looks like none, so the server has the last word there.
-            let column = Column::new(name, type_name, takes_null);
-            let is_text = matches!(column.kind, Kind::Text | Kind::Binary | Kind::Member);
-            columns.push(Column {
-                is_required: !takes_null && default == "NULL" && !is_text,
-                ..column
-            });
+            let has_default = !matches!(row.values[4].kind, Some(value::Kind::NullValue(_)));
+            columns.push(Column::new(name, type_name, takes_null, has_default));
         }
         Ok(Table::new(columns))
     }

@@ -135,6 +135,8 @@ impl Converter {
             }
             None => Cow::Borrowed(text),
         };
+        let plain =
+            if text.starts_with('−') { plain.replacen('−', "-", 1).into() } else { plain };
         let (mantissa, exponent) = plain.split_once(['e', 'E']).unwrap_or((&plain, "0"));
         let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -152,7 +154,7 @@ impl Converter {
             {
                 bail!("needs --decimal comma (for 1.234,5) or --decimal point (for 1,234.5)");
             }
-            bail!("is not a number; if it means no value, name it with --null");
+            bail!("is not a number such as -1234.5; if it means no value, name it with --null");
         };
         let may_be_thousands = fraction.len() == 3
             && (1..=3).contains(&whole.len())
@@ -249,7 +251,7 @@ fn ungrouped(text: &str, mark: DecimalMark) -> Option<String> {
     let (mark, other) = if mark == DecimalMark::Comma { (',', '.') } else { ('.', ',') };
     let (whole, fraction) = text.split_at(text.find(mark).unwrap_or(text.len()));
     let groups: Vec<&str> = whole.split([other, ' ', '\u{A0}', '\u{202F}', '\'', '’']).collect();
-    let first = groups[0].trim_start_matches(['-', '+']);
+    let first = groups[0].trim_start_matches(['-', '−', '+']);
     let is_grouped = (1..=3).contains(&first.len())
         && !first.starts_with('0')
         && groups[1..].iter().all(|group| group.len() == 3);

@@ -75,7 +75,7 @@ impl Shell {
                         let done = std::mem::replace(&mut printer, Printer::new(style.clone()));
                         let written = done.finish(&summary, started.elapsed()).map_err(Into::into);
                         if !summary.more_results {
-                            ensure!(!is_cancelled, "The statement had ended before Ctrl-C reached it.");
+                            ensure!(!is_cancelled, "Stopped by Ctrl-C, but that statement took effect.");
                             return fault.map_or(written, Err);
                         }
                         written

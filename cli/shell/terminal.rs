@@ -20,6 +20,8 @@ const HISTORY_FILE: &str = ".copra_history";
 const HISTORY_ENTRIES: usize = 2000;
 /// A statement with one of these words may hold a password, even if it is mistyped.
 const SECRET_WORDS: [&str; 4] = ["identified", "password", "create user", "alter user"];
+const NEW_SESSION: &str = "This is a new session. A transaction that was not being committed was \
+    rolled back; a statement that was committing may have taken effect.";
 const GREETING: &str = "End a statement with a semicolon. Ctrl-C cancels it; `help` says more.";
 
 /// Runs until the user leaves.
@@ -56,7 +58,7 @@ pub async fn interact(connection: Connection, style: Style) -> Result<()> {
                 splitter.finish();
                 if error.is::<SessionLost>() {
                     shell.connection = shell.connection.reopen().await?;
-                    eprintln!("This is a new session: any open transaction was rolled back.\n");
+                    eprintln!("{NEW_SESSION}\n");
                 }
             }
         }

@@ -97,9 +97,10 @@ def test_completion(shell: Terminal) -> None:
 
 
 def test_ctrl_c_cancels_the_statement_and_keeps_the_session(shell: Terminal) -> None:
+    endless = ", ".join(f"information_schema.collations t{n}" for n in range(12))
     shell.run("create table kept (id int);", "Query OK")
     shell.run("begin; insert into kept values (4242);", "1 row affected")
-    shell.press("do 0; select sleep(100000); rollback;\r", "Query OK")
+    shell.press(f"do 0; select sum(rand()) from {endless}; rollback;\r", "Query OK")
     shell.press(CTRL_C, "ERROR 1317", PROMPT)
     shell.run("select * from kept;", "| 4242 |")
     shell.press("exit\r", "rolled back")
@@ -107,7 +108,8 @@ def test_ctrl_c_cancels_the_statement_and_keeps_the_session(shell: Terminal) -> 
 
 def test_a_lost_session_is_replaced(shell: Terminal) -> None:
     shell.run("create database other; use other;", "Query OK", "Query OK")
-    shell.run("kill connection_id(); do 0;", "This is a new session")
+    shell.run("kill connection_id();", "ERROR")
+    shell.run("do 0;", "This is a new session")
     shell.run("select database();", "| other ")
 
 

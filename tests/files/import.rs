@@ -109,6 +109,19 @@ fn a_fault_is_named_with_its_line_and_nothing_is_loaded() {
 }
 
 #[test]
+fn a_broken_constraint_is_traced_to_its_line() {
+    let mut importer = Importer::new(
+        "id int primary key check (id < 5000), parent int, s varchar(9) unique, \
+         foreign key (parent) references t (id)",
+    );
+    let rows: String = (2..=300).map(|id| format!("{id},{},\n", id - 1)).collect();
+    for (row, cause) in [("5000,1,", "3819"), ("301,999,", "1452"), ("301,1,É", "1062")] {
+        let contents = format!("id,parent,s\n1,,e\n{rows}{row}\n302,1,\n");
+        importer.assert_refuses(contents, &[], &["line 302: ERROR", cause]);
+    }
+}
+
+#[test]
 fn flags_settle_what_would_be_refused() {
     let mut importer = Importer::new("id int auto_increment primary key, s varchar(9) default 'd'");
     importer.assert_loads(",id,x\n7,0,y\n", &["--skip-unknown-columns"], &["0|d"]);

@@ -130,3 +130,14 @@ fn what_is_not_offered_is_refused_and_a_byte_order_mark_is_not_data() {
     load(&mut client, "\u{FEFF}7\n".into(), "strict into table t").unwrap();
     assert_eq!(client.value::<i32>("select id from t"), 7);
 }
+
+#[test]
+fn line_endings_that_the_statement_does_not_expect_are_named() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("create table t (s text)");
+    assert_eq!(load(&mut client, "a\rb\r".into(), "strict into table t"), Err(1083));
+    load(&mut client, "a\r\n".into(), "into table t").unwrap();
+    assert!(client.rows("show warnings")[0][2].ends_with(r"LINES TERMINATED BY '\r\n'"));
+    assert_eq!(client.value::<String>("select s from t"), "a\r");
+}

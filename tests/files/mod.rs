@@ -57,7 +57,7 @@ impl Importer {
         let finished = self.import(contents.as_ref(), flags);
         let shown = String::from_utf8_lossy(contents.as_ref());
         let says = |words: &&str| finished.stderr.contains(words);
-        let is_explained = words.iter().chain(&["Nothing was loaded."]).all(says);
+        let is_explained = words.iter().chain(&["(nothing was loaded)"]).all(says);
         assert!(finished.code == Some(1) && is_explained, "{shown:.500}\n{words:?}\n{finished:#?}");
         assert_eq!(self.take_rows(), [""; 0], "{shown:.500}");
     }

@@ -9,7 +9,10 @@ use arrow_array::{
 };
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
+use parquet::data_type::{FixedLenByteArray, FixedLenByteArrayType};
 use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 use super::Importer;
 
@@ -52,6 +55,21 @@ fn typed_columns_keep_their_values() {
     ];
     importer.assert_loads(&contents, &[], &rows);
     importer.assert_refuses(&contents[..contents.len() - 9], &[], &["damaged or cut short"]);
+}
+
+#[test]
+fn a_uuid_is_spelled_out_for_a_text_column() {
+    let schema = "message m { required fixed_len_byte_array(16) id (UUID); }";
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let id = FixedLenByteArray::from((0..16).collect::<Vec<u8>>());
+    column.typed::<FixedLenByteArrayType>().write_batch(&[id], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let rows = ["00010203-0405-0607-0809-0a0b0c0d0e0f"];
+    Importer::new("id char(36)").assert_loads(writer.into_inner().unwrap(), &[], &rows);
 }
 
 #[test]

@@ -4,8 +4,9 @@
 //! that end is forgotten, and scanned again when there is more.
 
 use bytes::{Buf, Bytes, BytesMut};
-use copra_compute::{ErrorCode, Result, SqlError, Value};
-use futures::{Stream, StreamExt};
+use copra_compute::{ErrorCode, EvalContext, Result, SqlError, Value};
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
 
 use super::scanner::{Grammar, Scanner};
 use super::transfer::{FileOffer, FileParts};
@@ -36,6 +37,36 @@ pub fn rows(
     futures::stream::once(opened).flatten()
 }
 
+/// Once it is first read, runs `chunks` one ahead of its reader, so that both work at once.
+pub fn ahead<T: Send + 'static>(
+    chunks: impl Stream<Item = Result<T>> + Send + 'static,
+) -> impl Stream<Item = Result<T>> + Send + 'static {
+    let started = async move {
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let mut chunks = std::pin::pin!(chunks);
+            while let Ok(room) = sender.reserve().await {
+                let next = tokio::select! {
+                    next = chunks.try_next() => next,
+                    () = sender.closed() => return,
+                };
+                let is_last = !matches!(next, Ok(Some(_)));
+                room.send(next);
+                if is_last {
+                    return;
+                }
+            }
+        });
+        // The end is a message of its own, so that a task that died is not taken for a short file.
+        futures::stream::try_unfold(receiver, |mut receiver| async move {
+            let next = receiver.recv().await;
+            let next = next.ok_or_else(|| SqlError::internal("the file's reader stopped"))?;
+            next.map(|chunk| chunk.map(|chunk| (chunk, receiver)))
+        })
+    };
+    futures::stream::once(started).flatten()
+}
+
 pub struct Reader {
     grammar: Grammar,
     lines_to_ignore: u64,
@@ -44,12 +75,22 @@ pub struct Reader {
     has_begun: bool,
     has_ended: bool,
     rows_read: u64,
+    /// Takes the doubt about line endings, as an error if it is strict.
+    eval: EvalContext,
 }
 
 impl Reader {
-    pub fn new(grammar: Grammar, lines_to_ignore: u64) -> Self {
+    pub fn new(grammar: Grammar, lines_to_ignore: u64, eval: EvalContext) -> Self {
         let text = Bytes::new();
-        Self { grammar, lines_to_ignore, text, has_begun: false, has_ended: false, rows_read: 0 }
+        Self {
+            grammar,
+            lines_to_ignore,
+            text,
+            has_begun: false,
+            has_ended: false,
+            rows_read: 0,
+            eval,
+        }
     }
 
     async fn next_chunk(&mut self, parts: &mut FileParts) -> Result<Option<Rows>> {
@@ -81,6 +122,7 @@ impl Reader {
             self.text = text.freeze();
             if !std::mem::replace(&mut self.has_begun, true) {
                 self.skip_byte_order_mark()?;
+                self.check_line_ending()?;
             }
         }
     }
@@ -98,6 +140,18 @@ impl Reader {
             _ => {}
         }
         Ok(())
+    }
+
+    /// MySQL silently keeps a CR in the last field, where it also stops a quote from closing.
+    fn check_line_ending(&self) -> Result<()> {
+        let ending = match memchr::memchr(b'\n', &self.text) {
+            _ if self.grammar.layout.line_end != b"\n" => return Ok(()),
+            Some(at) if self.text[..at].ends_with(b"\r") => "\\r\\n",
+            None if self.text.ends_with(b"\r") => "\\r",
+            _ => return Ok(()),
+        };
+        let message = format!("The file's lines seem to need LINES TERMINATED BY '{ending}'");
+        self.eval.complain(ErrorCode::WrongFieldTerminators, message)
     }
 
     /// Takes the next rows off the text. It takes none only if it needs more text, or there is none.
@@ -149,7 +203,11 @@ mod tests {
 
     /// Scans after every `step` bytes.
     fn read(layout: &Layout, ignored: u64, file: &[u8], step: usize) -> Rows {
-        let mut reader = Reader::new(Grammar::new(layout.clone(), Collation::DEFAULT, 2), ignored);
+        let mut reader = Reader::new(
+            Grammar::new(layout.clone(), Collation::DEFAULT, 2),
+            ignored,
+            EvalContext::default(),
+        );
         let mut rows = Vec::new();
         for part in file.chunks(step) {
             rows.extend(reader.scan());

@@ -45,8 +45,9 @@ impl Session {
             .unzip();
 
         let grammar = Grammar::new(load.layout.clone(), field_type.collation, mapping.width());
-        let lines =
-            reader::rows(offer, load.file.clone(), Reader::new(grammar, load.ignored_lines));
+        let eval = EvalContext { strict: load.on_fault == OnFault::Strict, ..self.eval.clone() };
+        let reader = Reader::new(grammar, load.ignored_lines, eval);
+        let lines = reader::rows(offer, load.file.clone(), reader);
         let variables = Arc::new(Mutex::new(Vec::new()));
         let (env, latest, mut next_row) = (self.node.env().clone(), variables.clone(), 1);
         let rows = lines.and_then(move |lines| {
@@ -62,7 +63,7 @@ impl Session {
         let insert = Insert {
             table: load.table.clone(),
             columns: Some(columns),
-            source: InsertSource::Stream(RowStream::new(types, rows)),
+            source: InsertSource::Stream(RowStream::new(types, reader::ahead(rows))),
             replace: load.on_fault == OnFault::Replace,
             ignore: load.on_fault == OnFault::Ignore,
             row_alias: None,
