@@ -3,6 +3,7 @@
 pub mod support;
 
 mod access;
+mod administration;
 mod cli;
 mod execution;
 mod faults;
