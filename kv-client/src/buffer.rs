@@ -5,6 +5,7 @@ use copra_proto::ids::Timestamp;
 use copra_proto::kv::{Mutation, Value};
 use copra_proto::metadata::KeyRange;
 
+use crate::commit::MUTATION_FRAMING_BYTES;
 use crate::entry::{Entry, Guard, Undo, Write};
 use crate::key_map::KeyMap;
 use crate::snapshot::sorted_distinct;
@@ -42,6 +43,8 @@ pub(crate) struct Buffer {
     undo: Vec<(Bytes, Undo)>,
     written: usize,
     bytes: usize,
+    written_bytes: usize,
+    locked_key_bytes: usize,
     has_shared_locks: bool,
 }
 
@@ -53,6 +56,11 @@ impl Buffer {
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Roughly the size of its mutations. Most locked keys are also written, or else few are.
+    pub fn bytes_to_send(&self) -> usize {
+        self.written_bytes.max(self.locked_key_bytes) + self.entries.len() * MUTATION_FRAMING_BYTES
     }
 
     pub fn held(&self, key: &[u8], mode: LockMode) -> Option<&Entry> {
@@ -71,6 +79,7 @@ impl Buffer {
         stored: Value,
     ) -> Result<()> {
         self.bytes += ENTRY_BYTES + key.len() + stored.value.as_ref().map_or(0, Bytes::len);
+        self.locked_key_bytes += key.len();
         self.has_shared_locks |= mode == LockMode::Shared;
         let guard = &mut self.entries.entry(key).guard;
         // An upgrade must not hide that the shared lock had been lost.
@@ -135,10 +144,11 @@ impl Buffer {
     ) -> Result<()> {
         check_key(&key)?;
         check_value(value_bytes)?;
-        let bytes = ENTRY_BYTES + key.len() + value_bytes;
+        let bytes = key.len() + value_bytes;
         let undo_key = self.keeps_undo().then(|| key.clone());
         let undo = change(self.entries.entry(key))?;
-        self.bytes += bytes;
+        self.bytes += ENTRY_BYTES + bytes;
+        self.written_bytes += bytes;
         self.written += usize::from(matches!(undo, Undo::Restore(None)));
         if let Some(key) = undo_key {
             // A row that many operands are folded onto leaves a copy each time.
@@ -174,6 +184,11 @@ impl Buffer {
         }
     }
 
+    pub fn release_all(&mut self) {
+        self.marks.clear();
+        self.undo.clear();
+    }
+
     /// Locks stay, as they do in InnoDB, unless the transaction has spilled since. Then everything
     /// here came later and is dropped, and the last step to keep is returned.
     pub fn rollback_to(&mut self, savepoint: Savepoint) -> Option<u32> {
@@ -198,6 +213,17 @@ impl Buffer {
     fn clear(&mut self) {
         let (marks, savepoints_made) = (std::mem::take(&mut self.marks), self.savepoints_made);
         *self = Self { marks, savepoints_made, ..Self::default() };
+    }
+
+    /// The locks on keys that were also merged into, in order. A staged operand alone would let
+    /// other merges in.
+    pub fn locks_under_merges(&self) -> Vec<Mutation> {
+        let merged = self.entries.range(&KeyRange::all());
+        let merged = merged.filter(|(_, entry)| matches!(entry.write, Some(Write::Merge(_))));
+        let lock = |(key, entry): (&Bytes, &Entry)| {
+            Entry { guard: entry.guard.clone(), write: None }.into_mutation(key.clone())
+        };
+        merged.filter_map(lock).collect()
     }
 
     /// The contents as sorted mutations, oldest first: those before the first buffered savepoint,

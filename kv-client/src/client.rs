@@ -61,8 +61,16 @@ impl KvClient {
 
     /// A consistent view that holds every commit acknowledged so far.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        let lease = self.lease();
-        Ok(Snapshot::new(self.clone(), self.timestamp().await?, lease))
+        let lease = self.lease_from(Timestamp::MAX);
+        Ok(Snapshot::new(self.clone(), self.leased_timestamp(&lease).await?, lease))
+    }
+
+    /// A new timestamp whose history `lease` holds, and none before it.
+    pub(crate) async fn leased_timestamp(&self, lease: &Lease) -> Result<Now> {
+        lease.set_floor(self.router().coordinator.latest());
+        let now = self.timestamp().await?;
+        lease.set_floor(now.ts);
+        Ok(now)
     }
 
     /// The newest committed values, in the order of `keys`. One key needs no timestamp.
@@ -75,7 +83,7 @@ impl KvClient {
 
     /// Starts a transaction. Nothing is sent until it first reads, locks or commits.
     pub fn begin(&self) -> Transaction {
-        Transaction::new(self.clone(), self.lease())
+        Transaction::new(self.clone(), self.lease_from(Timestamp::MAX))
     }
 
     pub(crate) fn env(&self) -> &Env {
@@ -84,10 +92,6 @@ impl KvClient {
 
     pub(crate) fn router(&self) -> &Router {
         &self.0.router
-    }
-
-    fn lease(&self) -> Lease {
-        self.lease_from(self.router().coordinator.latest())
     }
 
     pub(crate) fn lease_from(&self, floor: Timestamp) -> Lease {

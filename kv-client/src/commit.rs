@@ -33,9 +33,9 @@ use crate::{KvClient, KvError, LockWait, Result};
 
 /// A prewrite takes no more mutations once it has this many bytes. With the largest value on top it
 /// still fits in a Raft entry.
-const PREWRITE_BYTES: usize = 6 << 20;
+pub(crate) const PREWRITE_BYTES: usize = 7 << 20;
 /// At most what protobuf adds to a mutation's key and value.
-const MUTATION_FRAMING_BYTES: usize = 32;
+pub(crate) const MUTATION_FRAMING_BYTES: usize = 32;
 
 pub(crate) struct Committer {
     pub client: KvClient,

@@ -34,7 +34,6 @@ impl Leases {
         Arc::new(Self { client, state: Mutex::default() })
     }
 
-    /// Take the lease before fetching the timestamp, so that no heartbeat falls in between.
     pub fn take(self: &Arc<Self>, floor: Timestamp) -> Lease {
         let mut state = self.state.lock();
         let serial = state.next_serial;
@@ -57,6 +56,11 @@ impl Leases {
 }
 
 impl Lease {
+    /// Lower it before fetching a timestamp, so that no heartbeat falls in between.
+    pub fn set_floor(&self, floor: Timestamp) {
+        self.leases.state.lock().floors.insert(self.serial, floor);
+    }
+
     pub fn owner(&self) -> Owner {
         Owner { client: self.leases.client, serial: self.serial }
     }

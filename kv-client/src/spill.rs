@@ -90,7 +90,7 @@ impl Transaction {
         let schemas = self.schema_versions();
         let mut last_step = self.staged.as_ref().map_or(0, |staged| staged.kept);
         let mut steps = Vec::new();
-        for layer in self.buffer.layers() {
+        for layer in [self.buffer.locks_under_merges()].into_iter().chain(self.buffer.layers()) {
             if let Some(first) = layer.first() {
                 let staged = self.staged.get_or_insert_with(|| Staged::new(&first.key));
                 last_step = staged.next_step()?;
@@ -106,7 +106,7 @@ impl Transaction {
             (staged.kept, staged.needs_undo) = (last_step, false);
             staged.has_writes |= self.buffer.has_writes();
         }
-        self.buffer.mark_spilled(&steps);
+        self.buffer.mark_spilled(&steps[1..]);
 
         // The staged versions stand in for the row locks from here on.
         self.has_stray_locks = true;

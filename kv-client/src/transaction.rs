@@ -11,7 +11,7 @@ use copra_proto::kv::{Rollback, SchemaVersion, Unlock};
 use copra_proto::metadata::Owner;
 
 use crate::buffer::Buffer;
-use crate::commit::Committer;
+use crate::commit::{Committer, PREWRITE_BYTES};
 use crate::leases::Lease;
 use crate::reach::Reach;
 use crate::spill::Staged;
@@ -62,7 +62,10 @@ impl Transaction {
             return Ok(snapshot.clone());
         }
         let snapshot = self.client.snapshot().await?;
-        self.start_ts.get_or_insert(snapshot.ts());
+        if self.start_ts.is_none() {
+            self.lease().set_floor(snapshot.ts());
+            self.start_ts = Some(snapshot.ts());
+        }
         Ok(self.snapshot.insert(snapshot).clone())
     }
 
@@ -146,7 +149,9 @@ impl Transaction {
             self.rollback().await;
             return Ok(None);
         }
-        let prepared = match self.has_spilled() {
+        self.buffer.release_all();
+        // Prewrites stay in memory and in manifests until they commit, and readers wait for them.
+        let prepared = match self.has_spilled() || self.buffer.bytes_to_send() > PREWRITE_BYTES {
             true => Box::pin(self.spill()).await,
             false => self.upgrade_written_locks().await,
         };
@@ -176,14 +181,21 @@ impl Transaction {
         }
     }
 
+    fn lease(&self) -> &Lease {
+        self.lease.as_ref().expect("only a commit takes the lease")
+    }
+
     pub(crate) fn owner(&self) -> Owner {
-        self.lease.as_ref().expect("only a commit takes the lease").owner()
+        self.lease().owner()
     }
 
     pub(crate) async fn start_ts(&mut self) -> Result<Timestamp> {
         match self.start_ts {
             Some(start_ts) => Ok(start_ts),
-            None => Ok(*self.start_ts.insert(self.client.timestamp().await?.ts)),
+            None => {
+                let now = self.client.leased_timestamp(self.lease()).await?;
+                Ok(*self.start_ts.insert(now.ts))
+            }
         }
     }
 

@@ -32,16 +32,16 @@ impl Writes {
     /// The buffered put or delete of `key`, if any: `Some(None)` is a delete. A merge needs the
     /// stored row, and is not shown.
     pub fn get(&self, key: &[u8]) -> Option<Option<&Bytes>> {
-        self.write_to(key).and_then(whole_row)
+        match self.write_to(key)? {
+            Write::Put(value) => Some(Some(value)),
+            Write::Delete => Some(None),
+            Write::Merge(_) => None,
+        }
     }
 
-    /// The buffered puts and deletes in `range`, in key order. `None` is a delete.
-    pub fn range<'a>(
-        &'a self,
-        range: &KeyRange,
-    ) -> impl Iterator<Item = (&'a Bytes, Option<&'a Bytes>)> + use<'a> {
-        let entries = self.buffered.range(range);
-        entries.filter_map(|(key, entry)| Some((key, whole_row(entry.write.as_ref()?)?)))
+    /// The keys in `range` that buffered writes touch, in order.
+    pub fn range<'a>(&'a self, range: &KeyRange) -> impl Iterator<Item = &'a Bytes> + use<'a> {
+        self.buffered.range(range).filter(|(_, entry)| entry.write.is_some()).map(|(key, _)| key)
     }
 
     /// The values of `keys` in the snapshot with all the writes on top, in the order of `keys`.
@@ -66,24 +66,12 @@ impl Writes {
         snapshot: &Snapshot,
         ranges: &[KeyRange],
     ) -> Result<Vec<(Bytes, Bytes)>> {
-        let mut keys = Vec::new();
-        for range in ranges {
-            let written = self.buffered.range(range).filter(|(_, entry)| entry.write.is_some());
-            keys.extend(written.map(|(key, _)| key.clone()));
-        }
+        let keys: Vec<_> = ranges.iter().flat_map(|range| self.range(range)).cloned().collect();
         let values = self.read(snapshot, &keys).await?;
         Ok(keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect())
     }
 
     fn write_to(&self, key: &[u8]) -> Option<&Write> {
         self.buffered.get(key)?.write.as_ref()
-    }
-}
-
-fn whole_row(write: &Write) -> Option<Option<&Bytes>> {
-    match write {
-        Write::Put(value) => Some(Some(value)),
-        Write::Delete => Some(None),
-        Write::Merge(_) => None,
     }
 }

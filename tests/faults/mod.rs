@@ -92,7 +92,9 @@ impl Run<'_> {
     }
 
     fn split(&self, random: &mut ChaCha8Rng) {
-        let (table, ids) = *[("lists", LIST_KEYS), ("accounts", ACCOUNTS)].choose(random).unwrap();
+        let (table, ids) = *[("lists", LIST_KEYS), ("journals", LIST_KEYS), ("accounts", ACCOUNTS)]
+            .choose(random)
+            .unwrap();
         let sql = format!(
             "split table {table} by ({}), ({})",
             random.random_range(0..ids),

@@ -8,7 +8,7 @@ use copra_compute::ErrorCode;
 
 use crate::support::{Client, Cluster, Reply, error_code};
 use crate::workloads::{
-    ACCOUNTS, Attempt, Failure, OPENING_BALANCE, Session, Transfer, parse_numbers,
+    ACCOUNTS, Attempt, Failure, OPENING_BALANCE, Session, Transfer, is_merged, parse_numbers,
 };
 
 /// Errors that faults and contention explain, and after which nothing was committed. Two sessions
@@ -23,10 +23,18 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn create_tables(client: &mut Client) {
     client.run("create table lists (id int primary key, items text not null)");
+    client.run(
+        "create table journals (id int not null, items json) with (uniquemode=true) order by (id)",
+    );
     client.run("create table accounts (id int primary key, balance bigint not null)");
     client.run("create table ledger (id int primary key, payer int, payee int, amount int)");
     let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, {OPENING_BALANCE})")).collect();
     client.run(&format!("insert into accounts values {}", accounts.join(", ")));
+}
+
+fn tables_of(keys: &[u64]) -> Vec<&'static str> {
+    let has = |merged| keys.iter().any(|key| is_merged(*key) == merged);
+    [has(false).then_some("lists"), has(true).then_some("journals")].into_iter().flatten().collect()
 }
 
 /// Reconnects when it must. The workloads end a transaction at its first failure, so none goes on
@@ -35,11 +43,13 @@ pub struct SqlSession<'a> {
     cluster: &'a Cluster,
     sql_node: usize,
     client: Option<Client>,
+    /// Every third spills all that it writes.
+    transactions: u64,
 }
 
 impl<'a> SqlSession<'a> {
     pub fn new(cluster: &'a Cluster, sql_node: usize) -> Self {
-        Self { cluster, sql_node, client: None }
+        Self { cluster, sql_node, client: None, transactions: 0 }
     }
 
     pub fn run(&mut self, sql: &str) -> Attempt<Reply> {
@@ -66,8 +76,11 @@ impl<'a> SqlSession<'a> {
         })
     }
 
-    fn lists(&mut self, condition: &str) -> Attempt<BTreeMap<u64, Vec<u64>>> {
-        let rows = self.run(&format!("select id, items from lists {condition}"))?.rows;
+    /// One statement, so that outside a transaction both tables are read at one snapshot.
+    fn lists(&mut self, tables: &[&str], condition: &str) -> Attempt<BTreeMap<u64, Vec<u64>>> {
+        let select = |table: &&str| format!("select id, concat(items) from {table} {condition}");
+        let rows =
+            self.run(&tables.iter().map(select).collect::<Vec<_>>().join(" union all "))?.rows;
         Ok(rows.iter().map(|row| (row[0].parse().unwrap(), parse_numbers(&row[1]))).collect())
     }
 }
@@ -75,6 +88,9 @@ impl<'a> SqlSession<'a> {
 #[async_trait]
 impl Session for SqlSession<'_> {
     async fn begin(&mut self) -> Attempt<()> {
+        self.transactions += 1;
+        let memory = if self.transactions.is_multiple_of(3) { "0" } else { "default" };
+        self.run(&format!("set copra_transaction_memory = {memory}"))?;
         self.run("begin").map(drop)
     }
 
@@ -90,15 +106,23 @@ impl Session for SqlSession<'_> {
 
     async fn read(&mut self, keys: &[u64]) -> Attempt<Vec<Vec<u64>>> {
         let ids: Vec<_> = keys.iter().map(u64::to_string).collect();
-        let found = self.lists(&format!("where id in ({})", ids.join(", ")))?;
+        let found = self.lists(&tables_of(keys), &format!("where id in ({})", ids.join(", ")))?;
         Ok(keys.iter().map(|key| found.get(key).cloned().unwrap_or_default()).collect())
     }
 
     async fn read_locked(&mut self, key: u64) -> Attempt<Vec<u64>> {
-        Ok(self.lists(&format!("where id = {key} for update"))?.remove(&key).unwrap_or_default())
+        Ok(self
+            .lists(&tables_of(&[key]), &format!("where id = {key} for update"))?
+            .remove(&key)
+            .unwrap_or_default())
     }
 
     async fn append(&mut self, key: u64, element: u64) -> Attempt<()> {
+        if is_merged(key) {
+            return self
+                .run(&format!("insert into journals values ({key}, '[{element}]')"))
+                .map(drop);
+        }
         let updated = self.run(&format!(
             "update lists set items = concat(items, '{element},') where id = {key}"
         ))?;
@@ -109,7 +133,7 @@ impl Session for SqlSession<'_> {
     }
 
     async fn all_lists(&mut self) -> Attempt<BTreeMap<u64, Vec<u64>>> {
-        self.lists("")
+        self.lists(&["lists", "journals"], "")
     }
 
     /// Odd amounts go by a range, which finds its rows in a snapshot before it locks them.

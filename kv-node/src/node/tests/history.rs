@@ -50,7 +50,7 @@ async fn with_no_history_a_vacuum_promptly_keeps_only_what_snapshots_need() {
     world.client.vacuum(KeyRange::all(), full).await.unwrap();
     assert!(start.elapsed() < Duration::from_secs(1));
     assert_eq!(open.get(&[key("a")]).await.unwrap(), [Some("3".into())]);
-    assert!((3..=5).contains(&stored_versions(&world.client).await));
+    assert_eq!(stored_versions(&world.client).await, 3);
     drop(open);
     world.client.vacuum(KeyRange::all(), full).await.unwrap();
     assert_eq!(stored_versions(&world.client).await, 2);

@@ -120,6 +120,9 @@ async fn a_transaction_sees_its_own_merges_whether_or_not_they_have_spilled() {
         assert_eq!(array_of(&seen[0]), "[1, 3, 4, 5]");
         let locked = txn.lock(&[key("a")], PATIENT).await.unwrap();
         assert_eq!(array_of(&locked[0].value), "[1, 2, 3, 4, 5]");
+        txn.spill_if_full().await.unwrap();
+        let merging = world.client.begin().lock_for_merge(&[key("a")], LockWait::NoWait).await;
+        assert_eq!(merging, Err(KvError::LockNotAvailable));
         txn.commit().await.unwrap();
         assert_eq!(world.array("a").await, "[1, 2, 3, 4, 5]");
     }

@@ -96,11 +96,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     settable("copra_query_memory", Kind::Number { default: 1 << 30, min: 1 << 16, max: u64::MAX }),
     settable(
         "copra_transaction_memory",
-        Kind::Number {
-            default: copra_kv_client::DEFAULT_SPILL_BYTES as u64,
-            min: 1 << 12,
-            max: 2 << 30,
-        },
+        Kind::Number { default: copra_kv_client::DEFAULT_SPILL_BYTES as u64, min: 0, max: 2 << 30 },
     ),
     settable(
         "cte_max_recursion_depth",
