@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use copra_compute::codec::operand;
@@ -19,8 +20,10 @@ use super::part::{Page, Part};
 use super::version::Kind;
 use super::view::View;
 
-/// Only sizes a buffer.
+/// Sizes a buffer, and turns bytes of work into rows.
 const TYPICAL_VALUE_BYTES: usize = 64;
+/// Folding more than this for one key is most of a read's cost, and counts towards a flush.
+const LONG_CHAIN_BYTES: usize = if cfg!(test) { 1 << 10 } else { 8 << 10 };
 
 /// What a read finds at one key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,6 +78,10 @@ impl View {
     /// The value at `ts` of each of `keys`, which are ascending.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>], ts: Timestamp) -> Result<Vec<Lookup>> {
         let fold = |stored: Stored| {
+            if stored.operands.len() > LONG_CHAIN_BYTES {
+                let as_rows = (stored.operands.len() / TYPICAL_VALUE_BYTES) as u64;
+                self.layers.rows_folded.fetch_add(as_rows, Ordering::Relaxed);
+            }
             Ok(Lookup { commit_ts: stored.commit_ts, value: stored.into_value()? })
         };
         self.stored(&slices(keys), ts)?.into_iter().map(fold).collect()

@@ -16,7 +16,7 @@ use super::view::View;
 
 /// A read folds this much of one key's operands in about a millisecond.
 const MAX_CHAIN_BYTES: u64 = if cfg!(test) { 4 << 10 } else { 512 << 10 };
-/// Scans that have folded so many rows have done more work than a flush would be.
+/// Reads that have folded so many rows have done more work than a flush would be.
 const MAX_ROWS_FOLDED: u64 = if cfg!(test) { 256 } else { 64 << 10 };
 /// So many deletes in the row store cost a scan some milliseconds.
 const MAX_DELETES: u64 = if cfg!(test) { 256 } else { 64 << 10 };

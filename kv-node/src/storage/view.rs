@@ -31,7 +31,7 @@ pub(super) struct Layers {
     pub runs: Vec<Arc<Part>>,
     /// The timestamp that reads the newest versions.
     pub newest: Timestamp,
-    /// How many rows scans have had to fold since the last flush began.
+    /// How many rows reads have had to fold since the last flush began.
     pub rows_folded: Arc<AtomicU64>,
     pub resources: Arc<Resources>,
 }

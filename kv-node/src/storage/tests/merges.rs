@@ -87,6 +87,19 @@ fn scans_that_keep_folding_ask_for_a_flush() {
 }
 
 #[test]
+fn point_reads_ask_for_a_flush_only_if_their_chains_are_long() {
+    for (operands, asks) in [(10, false), (300, true)] {
+        let fixture = Fixture::new();
+        hammer(&fixture, operands, &insert([(2, Change::Set(Cell::Int(7)))]));
+        for _ in 0..300 {
+            fixture.store.view().get(&key(1, 0), Timestamp::MAX).unwrap();
+        }
+        let asked = fixture.store.wants_flush(Timestamp::ZERO);
+        assert_eq!((fixture.store.runs().len(), asked), (0, asks));
+    }
+}
+
+#[test]
 fn a_row_that_cannot_be_folded_holds_up_no_other() {
     let fixture = Fixture::new();
     fixture.merge(20, [0], b"not an operand");
