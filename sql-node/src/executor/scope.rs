@@ -231,7 +231,7 @@ impl Scope {
                     .ok_or_else(|| SqlError::internal("a working table is outside its union"))?;
                 Batches::node(round.iter().map(|rows| batch::project(rows, columns)).collect())
             }
-            Operator::SelectLock(lock) => locking::build(input()?, lock, self),
+            Operator::SelectLock(lock) => locking::build(&plan.inputs[0], lock, self)?,
             Operator::Insert(_) | Operator::Update(_) | Operator::Delete(_) => {
                 return Err(SqlError::internal("a write is not at the root of its plan"));
             }

@@ -29,7 +29,8 @@ impl Session {
         self.hold(&linked).await?;
         let node = self.node.clone();
         let (autocommit, foreign_keys) = (self.transaction.is_none(), catalog.as_ref());
-        let options = WriteOptions { ids: node.ids(), autocommit, foreign_keys };
+        let options =
+            WriteOptions { ids: node.ids(), catalogs: node.catalog(), autocommit, foreign_keys };
         let written = match &mut self.transaction {
             Some(open) => {
                 open.kv.set_spill_bytes(self.state.config.transaction_memory_bytes);
@@ -87,10 +88,11 @@ impl Session {
             own.rollback().await;
             return Ok(rows?);
         };
-        Ok(self
-            .kill
-            .guard(deadline, executor::locking_query(plan, context, fresh, &mut open.kv))
-            .await?)
+        let query = async {
+            open.kv.spill_if_full().await.map_err(sql_error)?;
+            executor::locking_query(plan, context, fresh, &mut open.kv).await
+        };
+        Ok(self.kill.guard(deadline, query).await?)
     }
 
     /// Waits out a schema change that has begun, and makes later ones wait for the open transaction.

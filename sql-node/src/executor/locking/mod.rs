@@ -33,6 +33,18 @@ const MOST_CONFIRMING_RUNS: usize = 4;
 /// An input that is cut into segments is cut only if it is larger than this.
 const FIRST_SEGMENT_BYTES: usize = 32 << 20;
 const LATER_SEGMENT_BYTES: usize = 4 << 20;
+/// The most that a statement may hold of locked rows that it cannot take in segments.
+const MOST_HELD_BYTES: usize = 2 << 30;
+/// About what the transaction spends on a row's lock or write, beyond its values.
+const ROW_BYTES: usize = 256;
+
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MOST_HELD_BYTES {
+        let (what, limit) = ("set of rows to lock at once", MOST_HELD_BYTES);
+        return Err(sql_error(KvError::TooLarge { what, limit }));
+    }
+    Ok(())
+}
 
 /// Some rows of an input, all locked.
 pub(super) struct Segment {

@@ -5,17 +5,14 @@ use std::pin::pin;
 use arrow_array::RecordBatch;
 use copra_compute::operators::batch;
 use copra_compute::{EvalContext, Result};
-use copra_kv_client::{KvError, MAX_TRANSACTION_BYTES, Snapshot, Transaction};
+use copra_kv_client::{Snapshot, Transaction};
 
-use super::LockKind;
 use super::select::{Claim, Requests};
+use super::{LockKind, ROW_BYTES, check_size};
 use crate::executor::node::Node;
 use crate::executor::scope::Scope;
 use crate::executor::{Context, sql_error};
 use crate::planner::plan::{LockedTable, Plan};
-
-/// About what the transaction spends on a row's lock or write, beyond its values.
-const ROW_BYTES: usize = 256;
 
 pub(super) struct Run {
     root: Node,
@@ -48,15 +45,12 @@ impl Run {
         let (mut batches, mut bytes) = (Vec::new(), 0);
         while let Some(rows) = self.next(transaction).await? {
             bytes += batch::memory_bytes(&rows) + rows.num_rows() * ROW_BYTES;
-            self.scope.statement.wanted_locks.add(&rows, targets, LockKind::WRITE);
+            self.scope.statement.wanted_locks.add(&rows, targets, LockKind::WRITE)?;
             batches.push(rows);
             if enough.is_some_and(|enough| bytes >= enough) {
                 return Ok((batches, false));
             }
-            if bytes > MAX_TRANSACTION_BYTES {
-                let (what, limit) = ("set of rows to lock at once", MAX_TRANSACTION_BYTES);
-                return Err(sql_error(KvError::TooLarge { what, limit }));
-            }
+            check_size(bytes)?;
         }
         Ok((batches, true))
     }

@@ -1,20 +1,21 @@
 //! The executors of a locking clause, and how they ask for locks.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_array::{BooleanArray, RecordBatch};
 use async_trait::async_trait;
 use bytes::Bytes;
-use copra_compute::operators::{BATCH_ROWS, batch};
+use copra_compute::operators::{BATCH_ROWS, CopStep, batch};
 use copra_compute::{Result, SqlError};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::LockKind;
+use super::{LockKind, ROW_BYTES, check_size};
 use crate::executor::codec;
 use crate::executor::node::{Executor, Node};
 use crate::executor::scope::Scope;
-use crate::planner::plan::{self, LockWait, LockedTable};
+use crate::planner::plan::{self, LockWait, LockedTable, Operator, Plan};
 
 pub(super) type Requests = BTreeMap<LockKind, Vec<Bytes>>;
 
@@ -32,17 +33,31 @@ pub(in crate::executor) struct WantedLocks {
     requests: Mutex<Requests>,
     claims: Mutex<Vec<Claim>>,
     claimed: Notify,
+    /// Keys asked for since the last [`Self::take`].
+    count: AtomicUsize,
 }
 
 impl WantedLocks {
-    pub(super) fn add(&self, rows: &RecordBatch, tables: &[LockedTable], kind: LockKind) {
+    pub(super) fn add(
+        &self,
+        rows: &RecordBatch,
+        tables: &[LockedTable],
+        kind: LockKind,
+    ) -> Result<()> {
+        self.charge(rows.num_rows() * tables.len())?;
         for table in tables {
             let keys = keys_of(rows, table).into_iter().flatten();
             self.requests.lock().entry(kind).or_default().extend(keys);
         }
+        Ok(())
+    }
+
+    fn charge(&self, keys: usize) -> Result<()> {
+        check_size((self.count.fetch_add(keys, Ordering::Relaxed) + keys) * ROW_BYTES)
     }
 
     pub(super) fn take(&self) -> Requests {
+        self.count.store(0, Ordering::Relaxed);
         std::mem::take(&mut self.requests.lock())
     }
 
@@ -57,6 +72,7 @@ impl WantedLocks {
     }
 
     async fn claim(&self, keys: Vec<Bytes>, kind: LockKind) -> Result<Vec<bool>> {
+        self.charge(keys.len())?;
         let (reply, granted) = oneshot::channel();
         self.claims.lock().push(Claim { keys, kind, reply });
         self.claimed.notify_one();
@@ -68,20 +84,42 @@ fn keys_of(rows: &RecordBatch, LockedTable { table, key }: &LockedTable) -> Vec<
     codec::row_keys(table, batch::project(rows, key).columns())
 }
 
-pub(in crate::executor) fn build(input: Node, lock: &plan::SelectLock, scope: &Scope) -> Node {
-    let select = SelectLock {
-        input,
-        tables: lock.tables.clone(),
-        kind: LockKind::of(lock),
-        scope: scope.clone(),
+pub(in crate::executor) fn build(
+    input: &Plan,
+    lock: &plan::SelectLock,
+    scope: &Scope,
+) -> Result<Node> {
+    let input = match lock.rows {
+        Some(_) => scope.build(&unhurried(input.clone()))?,
+        None => scope.build(input)?,
     };
-    match lock.wait {
-        LockWait::SkipLocked => {
-            let wanted = lock.rows.map_or(usize::MAX, |rows| rows as usize);
-            Node::new(SkipLocked { select, wanted, rest: None })
-        }
+    let (tables, kind) = (lock.tables.clone(), LockKind::of(lock));
+    let select = SelectLock { input, tables, kind, scope: scope.clone() };
+    let wanted = lock.rows.map_or(usize::MAX, |rows| rows as usize);
+    Ok(match lock.wait {
+        LockWait::SkipLocked => Node::new(SkipLocked { select, wanted, rest: None }),
         LockWait::Wait | LockWait::NoWait => Node::new(select),
+    })
+}
+
+/// How many rows SKIP LOCKED will need is not known, but a scan with any limit starts small.
+fn unhurried(mut plan: Plan) -> Plan {
+    match &mut plan.operator {
+        Operator::Reader(reader) if !reader.merges_writes => {
+            if reader
+                .steps
+                .iter()
+                .all(|step| matches!(step, CopStep::Selection(_) | CopStep::Projection(_)))
+            {
+                reader.steps.push(CopStep::Limit(i64::MAX as u64));
+            }
+        }
+        Operator::Selection(_) | Operator::Projection(_) | Operator::IndexLookUp { .. } => {
+            plan.inputs = plan.inputs.into_iter().map(unhurried).collect();
+        }
+        _ => {}
     }
+    plan
 }
 
 /// Passes its input on, and asks for the rows behind it to be locked.
@@ -101,7 +139,7 @@ impl Executor for SelectLock {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let rows = self.input.next().await?;
         if let Some(rows) = &rows {
-            self.scope.statement.wanted_locks.add(rows, &self.tables, self.kind);
+            self.scope.statement.wanted_locks.add(rows, &self.tables, self.kind)?;
         }
         Ok(rows)
     }

@@ -35,7 +35,7 @@ use self::table::TableWriter;
 use super::locking::Retries;
 use super::statistics::Counters;
 use super::{Context, sql_error};
-use crate::catalog::{Catalog, IdAllocator, Table};
+use crate::catalog::{Catalog, CatalogCache, IdAllocator, Table};
 use crate::planner::plan::{Operator, Plan};
 
 /// How many rows are converted, encoded and locked at a time.
@@ -48,6 +48,7 @@ fn chunks(rows: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
 /// What a write needs beyond what a query does.
 pub struct WriteOptions<'a> {
     pub ids: &'a IdAllocator,
+    pub catalogs: &'a CatalogCache,
     /// The commit follows at once, and may be the one to find a duplicate key: see
     /// [`Written::commit_error`].
     pub autocommit: bool,

@@ -68,6 +68,7 @@ async fn run(
     if let (Some(path), [target], [writer]) = (path, targets, &writers[..])
         && (path.keys().len() == 1 || !cascades(target, writer))
     {
+        writing.pause().await?;
         return change_by_key(&path, target, writer, writing).await.map(Some);
     }
 
@@ -152,8 +153,15 @@ impl Changer {
             batches = first_appearances(&batches, &locked_table(target)).await?;
         }
         let cascades = cascades(target, writer);
-        let was_met_before = !segment.is_first && segment.has_own_rows;
-        let may_differ = segment.is_stale || was_met_before || is_disturbed || cascades;
+        let may_repeat = self.has_join || moves_rows(target);
+        let was_met_before = may_repeat && !segment.is_first && segment.has_own_rows;
+        // The lock on a row with spilled merges does not tell whether others have merged since.
+        let has_merges = writer.table().unique_mode && writing.transaction.has_spilled();
+        let may_differ = segment.is_stale
+            || was_met_before
+            || is_disturbed
+            || cascades
+            || (has_merges && segment.has_own_rows);
         let size = if cascades && writer.goes_row_by_row() { 1 } else { CHUNK_ROWS };
         let mut pieces = slices(&batches, size);
 
@@ -197,13 +205,11 @@ impl Changer {
         for (mut input, locked) in batch::to_rows(rows, &self.types).zip(locked) {
             let Some(value) = locked.value else { continue };
             let row = writer.codec.decode(&value)?;
-            let is_kept = if locked.commit_ts > self.read_ts {
-                matches(&row, target, writer)?
-            } else {
-                !was_met_before
-                    || target.assignments.is_empty()
-                    || row == input[target.columns.clone()]
-            };
+            let is_updated = was_met_before
+                && !target.assignments.is_empty()
+                && locked.commit_ts <= self.read_ts;
+            let is_kept = row == input[target.columns.clone()]
+                || (!is_updated && matches(&row, target, writer)?);
             if is_kept {
                 input.splice(target.columns.clone(), row);
                 current.push(input);
@@ -211,6 +217,11 @@ impl Changer {
         }
         batch::from_rows(&current, &self.types)
     }
+}
+
+fn moves_rows(target: &Target) -> bool {
+    let parts = &target.table.table.primary_key.parts;
+    target.assignments.iter().any(|set| parts.iter().any(|part| part.column == set.column))
 }
 
 fn matches(row: &[Value], target: &Target, writer: &TableWriter) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use copra_compute::{ErrorCode, EvalContext, Result, SqlError, Value};
-use copra_kv_client::{LockMode, LockedRow};
+use copra_kv_client::{KvError, LockMode, LockedRow, Snapshot};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -78,6 +78,7 @@ impl<'a> Action<'a> {
 
     async fn run(self, released: &[&Release], writing: &mut Writing<'_>) -> Result<()> {
         let snapshot = writing.context.kv.snapshot().await.map_err(sql_error)?;
+        self.check_definition(&snapshot, writing).await?;
         let mut children = Children::new(released, snapshot);
         while let Some(page) = children.next_page(&self.writer.codec, writing.transaction).await? {
             if !self.action.changes_children() {
@@ -92,6 +93,20 @@ impl<'a> Action<'a> {
             writing.pause().await?;
         }
         Ok(())
+    }
+
+    /// Fails if the children may have moved to other keys while the statement waited for the parent.
+    /// No fence would tell, since a statement that finds none writes nothing in their table.
+    async fn check_definition(&self, snapshot: &Snapshot, writing: &Writing<'_>) -> Result<()> {
+        let catalog = writing.options.catalogs.at_least(snapshot.catalog_version()).await?;
+        let (child, index) = (&self.link.child, self.link.child_index());
+        let current = catalog.table(&child.database, &child.name);
+        if current.is_some_and(|current| {
+            current.id == child.id && current.declared_keys().any(|key| key.id == index.id)
+        }) {
+            return Ok(());
+        }
+        Err(sql_error(KvError::SchemaChanged { table: child.id.0 }))
     }
 
     /// Waits for each row's lock, since its holder may be deleting it.
