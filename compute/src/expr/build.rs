@@ -172,6 +172,11 @@ impl Expr {
         Self::node(&json_value::JSON_VALUE, args, ty.with_nullable(true)).within_limits()
     }
 
+    /// A decimal that is shown as a `ty`, while arithmetic goes on with all of its digits.
+    pub fn shown_as(&self, ty: DataType) -> Self {
+        Self::node(&casts::SHOWN, vec![self.unrounded().clone()], ty)
+    }
+
     /// `@name := value`.
     pub fn assignment(name: &str, value: Expr) -> Result<Self> {
         let ty = value.ty.clone();

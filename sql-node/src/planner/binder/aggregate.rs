@@ -4,7 +4,7 @@
 //! key becomes that key's column, and any other column must have one value in each group.
 
 use copra_compute::operators::{AggregateCall, AggregateFunction, SortKey};
-use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, SqlMode, Value};
+use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, SqlMode, TypeKind, Value};
 
 use super::select::Outputs;
 use super::{Binder, Clause, check_length};
@@ -77,7 +77,7 @@ pub(super) fn invalid_group_function() -> SqlError {
 }
 
 impl Binder<'_> {
-    /// Binds an aggregate and returns the column that stands for it.
+    /// Binds an aggregate and returns what stands for it.
     pub(super) fn aggregate(
         &mut self,
         mut function: AggregateFunction,
@@ -105,8 +105,42 @@ impl Binder<'_> {
             *max_len = self.context.settings().group_concat_max_len;
         }
         self.block().in_aggregate = false;
-        let bound = AggregateCall::new(function, args, call.distinct)?;
-        let (owner, used) = (self.owner_of(&bound), columns_of(bound.exprs()));
+        self.with_hidden_digits(AggregateCall::new(function, args, call.distinct)?)
+    }
+
+    /// An average is a quotient, and MySQL computes on with more of its digits than it shows:
+    /// `AVG(n) * 3` may be whole. So it does with the sum, least or greatest of quotients.
+    fn with_hidden_digits(&mut self, call: AggregateCall) -> Result<Expr> {
+        use AggregateFunction::{Avg, Count, Max, Min, Sum};
+        let shown = call.result_type();
+        let (TypeKind::Decimal, [arg]) = (shown.kind, &call.args[..]) else {
+            return self.aggregate_column(call);
+        };
+        let over = |function, args| AggregateCall { function, args, distinct: call.distinct };
+        let exact = vec![arg.unrounded().clone()];
+        let result = match call.function {
+            Avg if arg.is_deterministic() => {
+                let counted =
+                    if arg.ty().nullable || call.distinct { exact.clone() } else { Vec::new() };
+                let sum = self.aggregate_column(over(Sum, exact))?;
+                let count = self.aggregate_column_of(self.owner_of(&call), over(Count, counted))?;
+                Expr::call("div", vec![sum, count])?
+            }
+            Sum | Min | Max if exact[0] != *arg => {
+                self.aggregate_column(over(call.function.clone(), exact))?
+            }
+            _ => return self.aggregate_column(call),
+        };
+        Ok(result.shown_as(shown))
+    }
+
+    fn aggregate_column(&mut self, call: AggregateCall) -> Result<Expr> {
+        self.aggregate_column_of(self.owner_of(&call), call)
+    }
+
+    /// Has the block at `owner` compute an aggregate, and returns its column.
+    fn aggregate_column_of(&mut self, owner: usize, bound: AggregateCall) -> Result<Expr> {
+        let used = columns_of(bound.exprs());
         let block = &mut self.blocks[owner];
         // The arguments can reach another aggregate through an alias.
         if !block.clause.allows_aggregates()
