@@ -83,11 +83,22 @@ impl Buffer {
         self.has_shared_locks |= mode == LockMode::Shared;
         let guard = &mut self.entries.entry(key).guard;
         // An upgrade must not hide that the shared lock had been lost.
-        if matches!(guard, Guard::Locked { as_of, .. } if stored.commit_ts > *as_of) {
+        if matches!(guard, Guard::Locked { as_of, .. } | Guard::Unread { as_of, .. } if stored.commit_ts > *as_of)
+        {
             return Err(KvError::LockLost);
         }
+        let (mode, as_of) = match guard {
+            Guard::Unread { as_of, .. } => (LockMode::Exclusive, *as_of),
+            _ => (mode, as_of),
+        };
         *guard = Guard::Locked { mode, as_of, stored };
         Ok(())
+    }
+
+    pub fn record_unread_lock(&mut self, key: Bytes, as_of: Timestamp, newest_change: Timestamp) {
+        self.bytes += ENTRY_BYTES + key.len();
+        self.locked_key_bytes += key.len();
+        self.entries.entry(key).guard = Guard::Unread { as_of, newest_change };
     }
 
     pub fn record_merge_lock(&mut self, key: Bytes) {

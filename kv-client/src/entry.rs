@@ -27,6 +27,12 @@ pub(crate) enum Guard {
         as_of: Timestamp,
         stored: Value,
     },
+    /// Locked exclusively, but not read.
+    Unread {
+        as_of: Timestamp,
+        /// What [`Transaction::lock_unread`](crate::Transaction::lock_unread) learnt.
+        newest_change: Timestamp,
+    },
 }
 
 #[derive(Clone)]
@@ -74,6 +80,7 @@ impl Entry {
         match self.guard {
             Guard::Blind | Guard::Merging => false,
             Guard::Absent => true,
+            Guard::Unread { .. } => matches!(self.write, Some(Write::Put(_) | Write::Delete)),
             Guard::Locked { mode: held, .. } => held == LockMode::Exclusive || held == mode,
         }
     }
@@ -96,7 +103,7 @@ impl Entry {
         match (&self.write, &self.guard) {
             (Some(write), _) => !matches!(write, Write::Delete),
             (None, Guard::Locked { stored, .. }) => stored.value.is_some(),
-            (None, _) => false,
+            (None, guard) => matches!(guard, Guard::Unread { .. }),
         }
     }
 
@@ -131,13 +138,13 @@ impl Entry {
             (Some(Write::Delete), _) => (Op::Delete, Bytes::new()),
             (Some(Write::Merge(operands)), _) => (Op::Merge, joined(&operands)),
             (None, Guard::Locked { mode: LockMode::Shared, .. }) => (Op::Share, Bytes::new()),
-            (None, Guard::Locked { .. }) => (Op::LockOnly, Bytes::new()),
+            (None, Guard::Locked { .. } | Guard::Unread { .. }) => (Op::LockOnly, Bytes::new()),
             (None, _) => return None,
         };
         let (unchanged_since, must_not_exist) = match self.guard {
             Guard::Blind | Guard::Merging => (None, None),
             Guard::Absent => (None, Some(true)),
-            Guard::Locked { as_of, .. } => (Some(as_of.0), None),
+            Guard::Locked { as_of, .. } | Guard::Unread { as_of, .. } => (Some(as_of.0), None),
         };
         let op = op.into();
         Some(Mutation { key, op, value, unchanged_since, must_not_exist })

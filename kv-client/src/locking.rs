@@ -6,6 +6,7 @@ use copra_proto::kv::{Lock, Locked, Mode, Unlock};
 use copra_proto::metadata::{Holder, KeyRange};
 
 use crate::buffer::check_key;
+use crate::entry::Guard;
 use crate::snapshot::{first_call, sorted_distinct};
 use crate::waiting::Caller;
 use crate::{LockWait, Result, Transaction};
@@ -46,6 +47,51 @@ impl Transaction {
         self.acquire(Some(mode), keys, Some(wait)).await?;
         let held = |key: &Bytes| self.buffer.held(key, mode).expect("it was just locked").row();
         keys.iter().map(held).collect()
+    }
+
+    /// Like [`Self::lock`], for existing rows that the caller has read already. In place of the rows it
+    /// gives the latest commit that changed any of them, or perhaps an earlier time if none came
+    /// after `since`, which must not go back between calls.
+    pub async fn lock_unread(
+        &mut self,
+        keys: &[Bytes],
+        since: Timestamp,
+        wait: LockWait,
+    ) -> Result<Timestamp> {
+        let (mut newest, mut known, mut wanted) = (Timestamp::ZERO, Vec::new(), Vec::new());
+        for key in keys {
+            match self.buffer.entries.get(key).map(|entry| &entry.guard) {
+                Some(Guard::Unread { newest_change, .. }) => newest = newest.max(*newest_change),
+                Some(Guard::Locked { .. } | Guard::Absent) => known.push(key.clone()),
+                Some(Guard::Blind | Guard::Merging) | None => wanted.push(key.clone()),
+            }
+        }
+        newest =
+            self.lock(&known, wait).await?.iter().map(|row| row.commit_ts).fold(newest, Ord::max);
+        if wanted.is_empty() {
+            return Ok(newest);
+        }
+        self.finish_undo().await?;
+        let empty = Lock {
+            start_ts: self.start_ts().await?,
+            owner: self.owner(),
+            mode: Mode::Exclusive.into(),
+            changed_since: Some(since.0),
+            ..Lock::default()
+        };
+        let buffer = &mut self.buffer;
+        let record = |keys: &[Bytes], locked: Locked| {
+            let change = Timestamp(locked.newest_change.unwrap_or(0));
+            newest = newest.max(change);
+            keys.iter()
+                .for_each(|key| buffer.record_unread_lock(key.clone(), locked.as_of, change));
+            Ok(())
+        };
+        let had_strays = std::mem::replace(&mut self.has_stray_locks, true);
+        let mut caller = Caller::writer(&self.client, empty.start_ts, wait);
+        caller.lock(&empty, &sorted_distinct(wanted), &mut self.locked, record).await?;
+        self.has_stray_locks = had_strays;
+        Ok(newest)
     }
 
     /// Like [`Self::lock_in`], but gives `None` for each key that it would have to wait for.

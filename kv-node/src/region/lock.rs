@@ -10,6 +10,7 @@ use copra_proto::metadata::{Empty, Holder};
 use super::command::{Action, HandOver};
 use super::wait::{Look, Queuing};
 use super::{Replica, State};
+use crate::storage::Kind;
 use crate::txn::{Obstacle, Request, Transactions};
 
 /// With the longest keys, an entry that hands over so many stays within Raft's limit.
@@ -20,6 +21,7 @@ impl Replica {
     /// Repeating a lock that was granted reads the keys again.
     pub async fn lock(&self, lock: Lock) -> Result<Locked, Reason> {
         let request = Request::from(&lock);
+        let changed_since = lock.changed_since.map(Timestamp);
         let Lock { start_ts, mut keys, wait_ms, read, keep_place, skip_locked, .. } = lock;
         self.check_keys(keys.iter())?;
         let (mut locked, mut blocked_at) = (Locked::default(), None::<usize>);
@@ -47,6 +49,14 @@ impl Replica {
         let (view, ts) = self.when_clear(Duration::from_millis(wait_ms.into()), look).await?;
         if read {
             locked.values = self.values(view, keys, ts).await?;
+        } else if let Some(since) = changed_since {
+            // Without the transaction's own staged writes.
+            let view = self.store.view();
+            let versions =
+                self.sized_for(keys.len(), move || view.versions_after(&keys, since)).await?;
+            let changes =
+                versions.iter().filter(|version| !matches!(version.kind, Kind::Lock | Kind::Share));
+            locked.newest_change = changes.map(|version| version.commit_ts.0).max();
         }
         Ok(locked)
     }

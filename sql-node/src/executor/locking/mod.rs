@@ -73,6 +73,8 @@ pub(super) struct LockedInput<'a> {
     context: &'a Context,
     snapshot: Snapshot,
     may_cut: bool,
+    /// Whether the locks fetch their rows, for a consumer that will ask for them.
+    reads_locked: bool,
     /// `None` before the first segment and after the last.
     run: Option<Run>,
     is_started: bool,
@@ -85,12 +87,26 @@ impl<'a> LockedInput<'a> {
         context: &'a Context,
         snapshot: Snapshot,
     ) -> Self {
-        Self { plan, targets, context, snapshot, may_cut: true, run: None, is_started: false }
+        Self {
+            plan,
+            targets,
+            context,
+            snapshot,
+            may_cut: true,
+            reads_locked: true,
+            run: None,
+            is_started: false,
+        }
     }
 
     /// Makes the first segment the whole input.
     pub fn uncut(self) -> Self {
         Self { may_cut: false, ..self }
+    }
+
+    /// Locks the targets' rows without fetching them again, and so never reports own rows.
+    pub fn unread(self) -> Self {
+        Self { reads_locked: false, ..self }
     }
 
     /// When the rows were read.
@@ -150,6 +166,13 @@ impl<'a> LockedInput<'a> {
         let (mut newest_commit, mut has_own_rows) = (Timestamp::ZERO, false);
         for (kind, keys) in &requests {
             let (mode, wait) = kind.terms(self.context);
+            if !self.reads_locked && *kind == LockKind::WRITE {
+                let oldest = transaction.current_snapshot().unwrap_or(&self.snapshot).ts();
+                let since = oldest.min(self.snapshot.ts());
+                let newest = transaction.lock_unread(keys, since, wait).await.map_err(sql_error)?;
+                newest_commit = newest_commit.max(newest);
+                continue;
+            }
             for row in transaction.lock_in(mode, keys, wait).await.map_err(sql_error)? {
                 newest_commit = newest_commit.max(row.commit_ts);
                 has_own_rows |= row.commit_ts == Timestamp::ZERO;

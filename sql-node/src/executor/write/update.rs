@@ -79,7 +79,15 @@ async fn run(
         writers.len() > 1 && (writer.links.has_actions() || writers[..position].iter().any(is_twin))
     });
     let input = LockedInput::new(plan, &tables, writing.context, writing.fresh.clone());
-    let mut input = if are_entangled { input.uncut() } else { input };
+    let mut input = match (targets, &writers[..]) {
+        _ if are_entangled => input.uncut(),
+        ([target], [writer])
+            if !(has_join(plan) || moves_rows(target) || cascades(target, writer)) =>
+        {
+            input.unread()
+        }
+        _ => input,
+    };
     let mut changer = Changer {
         types: plan.types.as_slice().into(),
         has_join: has_join(plan),
