@@ -22,6 +22,14 @@ conda_tools() {
     PATH="$prefix/bin:$PATH"
 }
 
+# debian_tools PACKAGE...: installs Debian's packages. That takes root if any is missing.
+debian_tools() {
+    if ! dpkg --status "$@" >/dev/null 2>&1; then
+        apt-get update --quiet
+        DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends "$@"
+    fi
+}
+
 python_tools() {
     local venv="$cache/venv"
     if ! cmp -s .ci/requirements.txt "$venv/.installed" || [[ ! -x "$venv/bin/python" ]]; then

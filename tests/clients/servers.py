@@ -1,20 +1,24 @@
 """Start the binary that COPRA_BIN names, and reach it with stock clients."""
 
+import getpass
 import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pymysql
+
 ROOT = Path(__file__).resolve().parents[2]
 COPRA = str(ROOT / os.environ.get("COPRA_BIN", "target/debug/copra"))
 # Whether to run the long form of each test.
 FULL = "COPRA_FULL" in os.environ
-TIMEOUT_SECONDS = 1200
+TIMEOUT_SECONDS = 1200 if FULL else 120
 HOST = "127.0.0.1"
 
 
@@ -36,15 +40,46 @@ def output(command: list[str], stdin: str = "") -> str:
     return done.stdout
 
 
+def raw_output(command: list[str], stdin: bytes = b"") -> bytes:
+    """Like `output`, for dumps, which need not be UTF-8. A complaint is a failure."""
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
+    )
+    assert (done.returncode, done.stderr.decode(errors="replace")) == (0, "")
+    return done.stdout
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def query(connection: "pymysql.Connection[Any]", sql: str) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return list(cursor.fetchall())
+
+
 @dataclass(frozen=True)
 class Server:
     mysql_port: int
     grpc_addr: str
 
     def client(self, program: str, *arguments: str) -> list[str]:
-        """The command line of one of MySQL's own programs."""
+        """The command line of one of MySQL's or MariaDB's own programs."""
         login = ["--no-defaults", f"-h{HOST}", f"-P{self.mysql_port}", "-uroot"]
         return [program, *login, "--default-character-set=utf8mb4", *arguments]
+
+    def connect(self, database: str = "test") -> "pymysql.Connection[Any]":
+        return pymysql.connect(
+            host=HOST,
+            port=self.mysql_port,
+            user="root",
+            database=database,
+            autocommit=True,
+        )
 
     def mysql(self, sql: str, *options: str) -> str:
         return output(self.client("mysql", *options, "test"), sql)
@@ -96,3 +131,45 @@ def start(command: str) -> Iterator[Server]:
         assert line.startswith(f"copra {command} listening:"), "it did not start"
         addrs = dict(word.split("=") for word in line.split() if "=" in word)
         yield Server(int(addrs["mysql"].rpartition(":")[2]), addrs["grpc"])
+
+
+@dataclass(frozen=True)
+class RealMysql:
+    socket: Path
+
+    def client(self, program: str, *arguments: str) -> list[str]:
+        login = ["--no-defaults", f"--socket={self.socket}", "-uroot"]
+        return [program, *login, "--default-character-set=utf8mb4", *arguments]
+
+    def connect(self, database: str) -> "pymysql.Connection[Any]":
+        return pymysql.connect(
+            unix_socket=str(self.socket), user="root", database=database
+        )
+
+
+@contextmanager
+def start_mysql() -> Iterator[RealMysql]:
+    """Run a new `mysqld` that listens only on a socket in its own directory."""
+    with tempfile.TemporaryDirectory() as directory:
+        mysql = RealMysql(Path(directory, "mysql.sock"))
+        mysqld = [
+            "mysqld",
+            "--no-defaults",
+            f"--user={getpass.getuser()}",
+            f"--datadir={directory}/data",
+            f"--log-error={directory}/log",
+            "--character-set-server=utf8mb4",
+        ]
+        output([*mysqld, "--initialize-insecure"])
+        alone = ["--skip-networking", "--mysqlx=0", f"--socket={mysql.socket}"]
+        with subprocess.Popen([*mysqld, *alone, "--skip-log-bin"]) as process:
+
+            def is_up() -> bool:
+                assert process.poll() is None, Path(directory, "log").read_text()
+                return run(mysql.client("mysqladmin", "status")).returncode == 0
+
+            try:
+                wait_until(is_up)
+                yield mysql
+            finally:
+                process.kill()

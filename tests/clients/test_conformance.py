@@ -2,11 +2,10 @@
 
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from servers import FULL, HOST, ROOT, Server, run, start
+from servers import FULL, HOST, ROOT, Server, run
 
 SUITE = ROOT.parent / "shared" / "conformance"
 CORPUS = SUITE / "sqllogictest"
@@ -15,12 +14,6 @@ SAMPLE = ["select[123]", "random-*", "index-view-*"]
 SAMPLED_QUERIES = 300
 
 pytestmark = pytest.mark.skipif(not SUITE.is_dir(), reason=f"there is no {SUITE}")
-
-
-@pytest.fixture(scope="module")
-def server() -> Iterator[Server]:
-    with start("serve") as started:
-        yield started
 
 
 def check(server: Server, files: list[Path], *options: str) -> tuple[int, int]:

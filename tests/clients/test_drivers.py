@@ -3,7 +3,6 @@
 import datetime
 import json
 import sys
-from collections.abc import Iterator
 from decimal import Decimal
 
 import pymysql
@@ -16,14 +15,7 @@ from servers import (
     json_objects,
     output,
     run,
-    start,
 )
-
-
-@pytest.fixture(scope="module")
-def server() -> Iterator[Server]:
-    with start("serve") as started:
-        yield started
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use copra_compute::{
-    Coercibility, DataType, ErrorCode, EvalContext, Expr, Result, SqlError, Value,
+    Coercibility, Collation, DataType, ErrorCode, EvalContext, Expr, Result, SqlError, Value,
 };
 use copra_proto::ids::Timestamp;
 use parking_lot::Mutex;
@@ -90,18 +90,22 @@ impl Session {
 }
 
 impl StatementContext<'_> {
+    pub fn database_collation(&self) -> Collation {
+        let state = self.state;
+        let database = state.database.as_ref().and_then(|name| self.catalog.database(name));
+        let own = database.map_or(state.config.server_collation, |database| database.collation);
+        state.variables.database_collation().unwrap_or(own)
+    }
+
     pub fn system_variable(&self, definition: &Definition, global: bool) -> Value {
         if let Some(value) = self.node.flags().get().and_then(|flags| flags.get(definition.name)) {
             return value.clone();
         }
         let state = self.state;
-        let database = state.database.as_ref().and_then(|name| self.catalog.database(name));
-        let collation =
-            database.map_or(state.config.server_collation, |database| database.collation);
         match definition.name {
             _ if global => Variables::initial(self.catalog, &[]).get(definition),
-            "character_set_database" => collation.charset().into(),
-            "collation_database" => collation.name().into(),
+            "character_set_database" => self.database_collation().charset().into(),
+            "collation_database" => self.database_collation().name().into(),
             "identity" | "last_insert_id" => state.last_insert_id.into(),
             "warning_count" => state.warnings.count.into(),
             "error_count" => state.error_count().into(),
@@ -202,9 +206,7 @@ impl Context for StatementContext<'_> {
         let definition = variables::find(name)?;
         let only = match (definition.access, scope) {
             (Access::ReadOnly, Some(VariableScope::Session)) => "GLOBAL",
-            (Access::Computed, Some(VariableScope::Global)) if !name.ends_with("_database") => {
-                "SESSION"
-            }
+            (Access::Computed, Some(VariableScope::Global)) => "SESSION",
             _ => {
                 return Ok(Expr::literal(
                     self.system_variable(definition, scope == Some(VariableScope::Global)),

@@ -85,9 +85,7 @@ impl Session {
         let relation = catalog.require_relation(database, &load.table.name)?;
         let table =
             relation.as_table().ok_or_else(|| SqlError::unsupported("LOAD DATA into a view"))?;
-        let default_charset = current
-            .and_then(|name| catalog.database(name))
-            .map_or(self.state.config.server_collation, |database| database.collation);
+        let default_charset = self.context(&catalog).database_collation();
         let strict = match load.on_fault {
             OnFault::Ignore => false,
             OnFault::Replace => self.eval.sql_mode.is_strict(),

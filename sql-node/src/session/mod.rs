@@ -241,6 +241,7 @@ impl Session {
             catalog.require_database(name)?.name.clone()
         };
         self.process.set_database(Some(&name));
+        self.state.variables.forget_database_collation();
         self.state.database = Some(name);
         Ok(())
     }

@@ -67,6 +67,15 @@ impl Variables {
         self.0.insert(name.into(), value);
     }
 
+    /// What SET has put in the place of the current database's collation. LOAD DATA reads files in it.
+    pub fn database_collation(&self) -> Option<Collation> {
+        collation_named(self.0.get("collation_database")?.as_str()?).ok()
+    }
+
+    pub fn forget_database_collation(&mut self) {
+        self.0.retain(|name, _| name != "collation_database" && name != "character_set_database");
+    }
+
     pub fn config(&self) -> Result<Config> {
         let value = |name| find(name).map(|definition| self.get(definition));
         let flag = |name| value(name).map(|value| value.is_true());
@@ -163,6 +172,8 @@ impl Definition {
                 return Ok(connection_pair(charset_named(text)?));
             }
             "collation_connection" => return Ok(connection_pair(collation_named(text)?)),
+            "character_set_database" => return Ok(database_pair(charset_named(text)?)),
+            "collation_database" => return Ok(database_pair(collation_named(text)?)),
             "character_set_server" => return Ok(server_pair(charset_named(text)?)),
             "collation_server" => return Ok(server_pair(collation_named(text)?)),
             _ => value.clone(),
@@ -228,6 +239,13 @@ fn connection_pair(collation: Collation) -> Vec<(&'static str, Value)> {
     vec![
         ("character_set_connection", collation.charset().into()),
         ("collation_connection", collation.name().into()),
+    ]
+}
+
+fn database_pair(collation: Collation) -> Vec<(&'static str, Value)> {
+    vec![
+        ("character_set_database", collation.charset().into()),
+        ("collation_database", collation.name().into()),
     ]
 }
 

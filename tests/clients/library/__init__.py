@@ -1,0 +1,1 @@
+"""A Django application for `test_django.py`."""
