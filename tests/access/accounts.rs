@@ -100,7 +100,7 @@ fn a_grant_on_a_pattern_reaches_and_passes_on_only_what_it_matches() {
 
 #[test]
 fn every_node_sees_a_change_at_once_and_after_a_restart() {
-    let cluster = Cluster::start(Topology { kv_nodes: 1, sql_nodes: 2, ..Topology::default() });
+    let cluster = Cluster::start(Topology { sql_nodes: 2, ..Topology::default() });
     let (mut root, elsewhere) = (cluster.connect_to(0), cluster.mysql_addr(1));
     root.run(
         "create table t (a int); create user u identified with mysql_native_password by 'one'",
@@ -123,7 +123,7 @@ fn every_node_sees_a_change_at_once_and_after_a_restart() {
     assert_eq!(user.error("select * from test.t"), 1142);
     assert_eq!(user.error("set password = 'mine'"), 1133);
 
-    cluster.nodes().into_iter().for_each(|node| cluster.kill(node));
+    cluster.kill_all();
     cluster.restart_all();
     log_in(elsewhere, "u", "two").unwrap().run("select * from test.t");
 }

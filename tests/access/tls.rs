@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use tokio_rustls::rustls::crypto::ring::default_provider;
+use copra_proto::transport::provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -40,7 +40,7 @@ fn encrypt(
 ) -> StreamOwned<ClientConnection, TcpStream> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(dir.join("ca.crt")).unwrap()).unwrap();
-    let config = ClientConfig::builder_with_provider(default_provider().into());
+    let config = ClientConfig::builder_with_provider(provider());
     let config =
         config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
     let config = match identity {

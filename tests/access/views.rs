@@ -50,6 +50,8 @@ fn a_view_belongs_to_the_account_that_made_it() {
     assert_eq!(maker.error("create definer = root@localhost view test.v as select 1"), 1227);
     maker.run("create view test.v as select * from test.t");
     assert_eq!(root.value::<String>("select definer from information_schema.views"), "maker@%");
+    maker.run("create view test.who as select current_user() as runs_as, user() as reader");
+    assert_eq!(root.rows("select * from who"), [["maker@%", "root@localhost"]]);
     root.run("revoke select on test.* from maker");
     assert_eq!(root.error("select * from v"), 1356);
 }

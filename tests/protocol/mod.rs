@@ -2,6 +2,8 @@
 
 mod driver;
 mod grpc;
+mod http2;
+mod limits;
 mod packets;
 pub mod wire;
 

@@ -70,32 +70,14 @@ fn an_unknown_plugin_is_switched_and_a_password_refused() {
 }
 
 #[test]
-fn a_login_that_is_huge_misnumbered_or_never_comes_is_cut_off() {
+fn a_client_that_prefers_another_plugin_and_sends_nothing_is_asked_again() {
     let cluster = Cluster::serve();
-    let mut silent = Wire::greeted(cluster.mysql_addr(0));
-    for (header, expected) in
-        [([0xFF, 0xFF, 0xFF, 1], 1153), ([0, 0, 0, 9], 1156), ([0, 0, 0, 1], 1043)]
-    {
+    cluster.connect().run("create user n identified with mysql_native_password by 'pw'");
+    for (user, plugin) in [("root", "caching_sha2_password"), ("n", "mysql_native_password")] {
         let mut wire = Wire::greeted(cluster.mysql_addr(0));
-        wire.socket.write_all(&header).unwrap();
-        assert_eq!(error_number(&wire.read().unwrap()), Some(expected));
-        assert_eq!(wire.read(), None);
+        wire.write(1, &login_as(user, b"", "mysql_native_password"));
+        assert!(wire.read().unwrap().starts_with(&[b"\xFE", plugin.as_bytes()].concat()));
     }
-    assert_eq!(silent.read(), None);
-}
-
-#[test]
-fn a_client_that_vanishes_loses_its_statement_and_its_locks() {
-    let cluster = Cluster::serve();
-    let mut other = cluster.connect();
-    other.run("create table t (id int primary key, n int); insert into t values (1, 0)");
-    let mut wire = Wire::logged_in(&cluster);
-    wire.ask(b"\x03begin");
-    wire.ask(b"\x03update t set n = 100 where id = 1");
-    wire.write(0, b"\x03select sleep(100000)");
-    drop(wire);
-    other.run("update t set n = n + 1 where id = 1");
-    assert_eq!(other.value::<i32>("select n from t"), 1);
 }
 
 #[test]
@@ -113,7 +95,7 @@ fn damaged_packets_get_an_error_or_a_hang_up() {
         b"\x1a\x01\0\0\0",
         b"\x03insert ignore into t values (1, _binary'\xff'), (2, 'b') /* c */",
         b"\x04t\0n%",
-        b"\x11root\0\0test\0\x2d\0mysql_native_password\0",
+        b"\x11root\0\0test\0\x2d\0caching_sha2_password\0",
         b"\x19\x01\0\0\0",
     ];
     for round in 0..400 {
@@ -208,37 +190,4 @@ fn a_file_is_asked_for_and_read_to_its_end_even_if_the_statement_fails() {
     drop(vanishing);
     other.run("insert into t values (5), (7)");
     assert_eq!(other.column::<i32>("select id from t order by id"), [1, 3, 5, 7, 22]);
-}
-
-#[test]
-fn a_client_that_stalls_or_idles_loses_its_locks() {
-    let cluster = Cluster::serve();
-    let mut other = cluster.connect();
-    other.run("create table t (id int primary key, n int); insert into t values (1, 0), (2, 0), (3, 0), (4, 0)");
-    let endless = "\x03select repeat('x', 1000000 + a.id) from t a, t b, t c";
-    let stalls = [
-        ("wait_timeout = 1", Vec::new()),
-        ("net_read_timeout = 1", frame(0, b"\x03select 1")[..7].to_vec()),
-        ("net_write_timeout = 1", frame(0, endless.as_bytes())),
-    ];
-    let stall = |id: usize, setting: &str, last_words: &[u8]| {
-        let mut wire = Wire::logged_in(&cluster);
-        for sql in
-            ["begin", &format!("update t set n = 9 where id = {id}"), &format!("set {setting}")]
-        {
-            assert_eq!(wire.ask(&[b"\x03", sql.as_bytes()].concat())[0], 0);
-        }
-        wire.socket.write_all(last_words).unwrap();
-        wire
-    };
-    let stalled = (1..).zip(&stalls).map(|(id, (setting, bytes))| stall(id, setting, bytes));
-    let _open: Vec<Wire> = stalled.collect();
-
-    let mut killed = stall(4, "net_write_timeout = 100000", &stalls[2].1);
-    killed.read();
-    let kill = [&[0x0C][..], &killed.connection_id.to_le_bytes()].concat();
-    assert_eq!(Wire::logged_in(&cluster).ask(&kill), ok(AUTOCOMMIT));
-
-    other.run("update t set n = n + 1");
-    assert_eq!(other.column::<i32>("select n from t"), [1; 4]);
 }

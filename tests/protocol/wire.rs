@@ -29,7 +29,7 @@ impl Wire {
 
     pub fn logged_in(cluster: &Cluster) -> Wire {
         let mut wire = Wire::greeted(cluster.mysql_addr(0));
-        wire.write(1, &login("mysql_native_password"));
+        wire.write(1, &login("caching_sha2_password"));
         assert_eq!(wire.read().unwrap(), ok(AUTOCOMMIT));
         wire
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use self::accept::{HANDSHAKE_TIMEOUT, Port, accept, next_socket, sockets};
 pub use self::stream::{Busy, Origin, Stream};
-pub use self::tls::{CA_FILE, NODE_NAME, Tls, TlsError};
+pub use self::tls::{CA_FILE, NODE_NAME, Tls, TlsError, provider};
 
 /// What a node demands of the connections that it takes.
 #[derive(Clone, Default)]

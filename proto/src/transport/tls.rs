@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::client::verify_server_name;
-use tokio_rustls::rustls::crypto::ring::default_provider;
+use tokio_rustls::rustls::crypto::{self, CryptoProvider};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
@@ -86,7 +86,7 @@ impl Pair {
     ) -> Result<TlsAcceptor, TlsError> {
         let key = PrivateKeyDer::from_pem_slice(&self.key.text)
             .map_err(|_| self.key.fault("it holds no unencrypted private key in PEM form"))?;
-        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| self.key.fault(error))?
             .with_client_cert_verifier(clients)
@@ -111,8 +111,7 @@ impl Tls {
         for certificate in authority.certificates()? {
             roots.add(certificate).map_err(|error| authority.fault(error))?;
         }
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
         let optional = verifier.clone().allow_unauthenticated().build();
         let optional = optional.map_err(|error| authority.fault(error))?;
         let required = verifier.build().map_err(|error| authority.fault(error))?;
@@ -137,6 +136,14 @@ impl Tls {
                 .timeout(HANDSHAKE_TIMEOUT),
         })
     }
+}
+
+#[allow(
+    deprecated,
+    reason = "it has no post-quantum key exchange, but builds with only a C compiler"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
 }
 
 pub(super) fn names_a_node(certificate: &CertificateDer) -> bool {

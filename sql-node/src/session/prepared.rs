@@ -16,11 +16,15 @@ use super::{
 use crate::parser::{Statement, ast};
 use crate::planner;
 
+const MAX_PREPARED_BYTES: usize = 2 * super::MAX_ALLOWED_PACKET;
+
 #[derive(Default)]
 pub(super) struct PreparedStatements {
     by_id: HashMap<u32, Arc<Template>>,
     by_name: HashMap<String, Arc<Template>>,
     last_id: u32,
+    /// Of all their texts together.
+    bytes: usize,
 }
 
 struct Template {
@@ -35,6 +39,12 @@ impl PreparedStatements {
     pub fn clear(&mut self) {
         self.by_id.clear();
         self.by_name.clear();
+        self.bytes = 0;
+    }
+
+    /// Stops counting a statement that was taken out of either map.
+    fn forget(&mut self, removed: Option<Arc<Template>>) -> Option<()> {
+        removed.map(|template| self.bytes -= template.text.len())
     }
 }
 
@@ -59,6 +69,7 @@ impl Session {
             .expect("far fewer statements than ids are allowed");
         let parameters = template.parameters;
         prepared.last_id = id;
+        prepared.bytes += template.text.len();
         prepared.by_id.insert(id, template);
         Ok(Prepared { id, parameters, columns: columns.into() })
     }
@@ -74,16 +85,19 @@ impl Session {
     }
 
     pub fn close_prepared(&mut self, id: u32) {
-        self.prepared.by_id.remove(&id);
+        let removed = self.prepared.by_id.remove(&id);
+        self.prepared.forget(removed);
     }
 
     pub(super) async fn prepare_named(&mut self, name: &str, text: &ast::Expr) -> Result<Outcome> {
         // As in MySQL, the name's old statement goes even if the new one is refused.
-        self.prepared.by_name.remove(name);
+        let removed = self.prepared.by_name.remove(name);
+        self.prepared.forget(removed);
         let text = self.evaluate(std::slice::from_ref(text), &[]).await?;
         let text = text.first().and_then(|literal| literal.as_literal()?.as_bytes());
         let (template, _) =
             self.check(text.ok_or_else(|| syntax_error("PREPARE needs a string"))?).await?;
+        self.prepared.bytes += template.text.len();
         self.prepared.by_name.insert(name.into(), template);
         Ok(Outcome::Done(Summary { info: "Statement prepared".into(), ..Summary::default() }))
     }
@@ -105,11 +119,8 @@ impl Session {
     }
 
     pub(super) fn deallocate(&mut self, name: &str) -> Result<()> {
-        self.prepared
-            .by_name
-            .remove(name)
-            .map(drop)
-            .ok_or_else(|| unknown_statement(name, "DEALLOCATE PREPARE"))
+        let removed = self.prepared.by_name.remove(name);
+        self.prepared.forget(removed).ok_or_else(|| unknown_statement(name, "DEALLOCATE PREPARE"))
     }
 
     /// Parses and binds a statement, so that its errors come now and its columns are known.
@@ -117,6 +128,12 @@ impl Session {
         if self.prepared.by_id.len() + self.prepared.by_name.len() >= MAX_PREPARED_STATEMENTS {
             let message = format!(
                 "Can't create more than max_prepared_stmt_count statements ({MAX_PREPARED_STATEMENTS})"
+            );
+            return Err(SqlError::new(ErrorCode::MaxPreparedStmtCountReached, message));
+        }
+        if self.prepared.bytes + text.len() > MAX_PREPARED_BYTES {
+            let message = format!(
+                "A session's prepared statements can have at most {MAX_PREPARED_BYTES} bytes of text"
             );
             return Err(SqlError::new(ErrorCode::MaxPreparedStmtCountReached, message));
         }

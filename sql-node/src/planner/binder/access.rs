@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use copra_compute::{ErrorCode, Result, SqlError};
+use copra_compute::{Coercibility, DataType, ErrorCode, Result, SqlError};
 use foldhash::HashMap;
 
 use super::Binder;
-use crate::accounts::Privileges;
+use crate::accounts::{AccountName, Privileges};
 use crate::catalog::{Table, View};
 use crate::parser::ast::{self, Expr};
 use crate::planner::logical::ColumnId;
@@ -115,6 +115,13 @@ impl Binder<'_> {
         let view = self.access.paths.get(&first).and_then(|path| path.first());
         let name = view.map_or(&table.name, |view| &view.name);
         Err(self.context.rights_within(&[])?.denied_table("SELECT with locking clause", name))
+    }
+
+    /// `CURRENT_USER()` in a view, which is the account whose privileges it runs with.
+    pub(super) fn current_user(&self) -> Result<copra_compute::Expr> {
+        let AccountName { user, host } = self.context.rights_within(&self.views)?.account;
+        let data_type = DataType::varchar(288).with_coercibility(Coercibility::System);
+        Ok(copra_compute::Expr::typed_literal(format!("{user}@{host}").into(), data_type))
     }
 
     /// A refusal inside a view does not name what the view hides.

@@ -148,6 +148,7 @@ impl Binder<'_> {
                 self.block().any_values.extend(columns_of(&args));
                 Ok(args.remove(0))
             }
+            "current_user" if args.is_empty() && !self.views.is_empty() => self.current_user(),
             name => self.context.function(name, &args)?.map_or_else(|| Expr::call(name, args), Ok),
         }
     }

@@ -101,7 +101,9 @@ pub fn status(error: &SqlError) -> Status {
     let code = match error.code {
         DupEntry | TableExists | DbCreateExists => Code::AlreadyExists,
         BadDb | BadTable | NoSuchTable | DbDropExists => Code::NotFound,
-        AccessDenied => Code::Unauthenticated,
+        AccessDenied | AccountHasBeenLocked | SecureTransportRequired => Code::Unauthenticated,
+        DbAccessDenied | TableAccessDenied | ColumnAccessDenied | SpecificAccessDenied
+        | KillDenied | ViewNoExplain => Code::PermissionDenied,
         LockDeadlock | LockWaitTimeout | LockNowait | TableDefChanged | SnapshotTooOld => {
             Code::Aborted
         }

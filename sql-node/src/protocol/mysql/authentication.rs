@@ -46,11 +46,14 @@ impl Connection {
         );
         let plugin = attempt.plugin();
         let mut scramble = client.auth_response.clone();
-        // An empty password is the same in both plugins, so it needs no switch.
-        if client.plugin != Some(plugin) && (client.plugin.is_none() || client.has_password()) {
-            if !client.capabilities.has(Capabilities::PLUGIN_AUTH) {
+        // MySQL's own clients send nothing at first if they prefer another plugin to the greeting's.
+        let is_answer =
+            client.plugin == Some(plugin) && (plugin == Plugin::DEFAULT || client.has_password());
+        if !client.capabilities.has(Capabilities::PLUGIN_AUTH) {
+            if !is_answer && client.has_password() {
                 return Err(attempt.denied(true).into());
             }
+        } else if !is_answer {
             self.writer.packet(|out| handshake::put_auth_switch(out, plugin, &self.nonce));
             scramble = self.ask().await?.payload.into();
         }
