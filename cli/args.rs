@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::certs::CertsArgs;
+use crate::cluster::ClusterCommand;
 use crate::import::ImportArgs;
 use crate::security::{RootPasswordArgs, SecurityArgs};
 use crate::shell::ShellArgs;
@@ -41,6 +42,9 @@ pub enum Command {
     KvNode(KvNodeArgs),
     /// Run one SQL node
     SqlNode(SqlNodeArgs),
+    /// Show or change a running cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Make a cluster's certificates, for --certs-dir
     Certs(CertsArgs),
     /// Open a SQL shell, or run a script from standard input
@@ -125,6 +129,9 @@ pub struct CoordinatorArgs {
     /// Copies of each region. A new cluster waits for this many KV nodes
     #[arg(long, env = "COPRA_REPLICAS", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=7))]
     pub replicas: u32,
+    /// Seconds that a KV node may be silent before its replicas are made again elsewhere
+    #[arg(long, env = "COPRA_REPLACE_AFTER", value_name = "SECONDS", default_value_t = 300)]
+    pub replace_after: u32,
     #[command(flatten)]
     pub http: HttpPort,
     #[command(flatten)]
@@ -141,6 +148,9 @@ pub struct KvNodeArgs {
     pub addr: String,
     #[command(flatten)]
     pub advertise: Advertise,
+    /// A name shared by nodes that can fail together. A region's replicas go to different zones
+    #[arg(long, env = "COPRA_ZONE", value_name = "NAME")]
+    pub zone: Option<String>,
     #[command(flatten)]
     pub coordinators: Coordinators,
     #[command(flatten)]
@@ -209,6 +219,9 @@ pub struct StorageArgs {
     /// Memory for recent writes on each KV node, past which they are flushed [default: 256MiB]
     #[arg(long, env = "COPRA_ROW_STORE_BUDGET", value_name = "SIZE", value_parser = byte_size)]
     pub row_store_budget: Option<u64>,
+    /// Writes are refused while less than this is free on a KV node's disk [default: 512MiB]
+    #[arg(long, env = "COPRA_DISK_RESERVE", value_name = "SIZE", value_parser = byte_size)]
+    pub disk_reserve: Option<u64>,
 }
 
 pub fn host_port(text: &str) -> Result<String, String> {

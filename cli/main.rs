@@ -4,6 +4,7 @@ mod announcement;
 mod args;
 mod certs;
 mod client;
+mod cluster;
 mod demo;
 mod http;
 mod import;
@@ -83,6 +84,7 @@ async fn run(cli: Cli) -> Result<()> {
             )
             .await
         }
+        Command::Cluster(command) => cluster::run(command).await,
         Command::Certs(args) => certs::run(args),
         Command::Sql(args) => shell::run(args).await,
         Command::Import(args) => import::run(args).await,

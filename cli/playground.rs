@@ -105,6 +105,9 @@ impl Playground {
             if let Some(bytes) = args.storage.row_store_budget {
                 command.args(["--row-store-budget", &bytes.to_string()]);
             }
+            if let Some(bytes) = args.storage.disk_reserve {
+                command.args(["--disk-reserve", &bytes.to_string()]);
+            }
             self.spawn(&name, command, &args.security).await?;
         }
 

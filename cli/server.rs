@@ -17,6 +17,7 @@ use copra_sql_node::SqlNode;
 use copra_sql_node::accounts::Secret;
 use copra_sql_node::protocol::Frontend;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -93,12 +94,17 @@ pub async fn coordinator(args: CoordinatorArgs, stop: CancellationToken) -> Resu
         peers: args.peers,
         join: args.join,
         replicas: args.replicas as usize,
+        replace_after: Duration::from_secs(args.replace_after.into()),
         ..Default::default()
     };
     let coordinator = Coordinator::open(&args.data_dir, config, system()).await?;
     Announcement::new("coordinator", &[("addr", listener.addr), ("http", monitor.addr)]).print();
-    let (routes, failed, stopped) =
-        (coordinator.routes(), coordinator.failed(), coordinator.stop());
+    let (routes, failed) = (coordinator.routes(), coordinator.failed());
+    let stopped = async {
+        coordinator.hand_over().await;
+        sleep(LINGER_TIMEOUT).await;
+        coordinator.stop().await;
+    };
     serve_nodes(listener, &security, routes, &monitor, &stop, failed, stopped).await
 }
 
@@ -110,13 +116,19 @@ pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
     drop(DataDir::open(&args.data_dir, "kv-node")?);
     Announcement::new("kv-node", &[("addr", listener.addr), ("http", monitor.addr)]).print();
 
-    let config = kv_config(addr, args.coordinators.addrs, &args.storage);
+    let zone = args.zone.unwrap_or_default();
+    let config = KvNodeConfig { zone, ..kv_config(addr, args.coordinators.addrs, &args.storage) };
     let open = KvNode::open(&args.data_dir, config, system(), Arc::new(GrpcNetwork::default()));
     let Some(node) = stop.run_until_cancelled(open).await.transpose()? else {
         return Ok(());
     };
-    serve_nodes(listener, &security, node.routes(), &monitor, &stop, node.failed(), node.stop())
-        .await
+    let stopped = async {
+        node.hand_over().await;
+        // Its votes are needed for the elections that it has started.
+        sleep(LINGER_TIMEOUT).await;
+        node.stop().await;
+    };
+    serve_nodes(listener, &security, node.routes(), &monitor, &stop, node.failed(), stopped).await
 }
 
 pub async fn sql_node(args: SqlNodeArgs, stop: CancellationToken) -> Result<()> {
@@ -162,6 +174,7 @@ fn kv_config(addr: String, coordinators: Vec<String>, storage: &StorageArgs) -> 
         coordinators,
         region_bytes: storage.region_size.unwrap_or(defaults.region_bytes),
         row_store_bytes: storage.row_store_budget.unwrap_or(defaults.row_store_bytes),
+        disk_reserve_bytes: storage.disk_reserve.unwrap_or(defaults.disk_reserve_bytes),
         ..defaults
     }
 }

@@ -10,6 +10,7 @@ mod faults;
 mod files;
 mod generator;
 mod job;
+mod operations;
 pub mod operators;
 mod protocol;
 mod sessions;

@@ -5,7 +5,7 @@ mod connection;
 mod output;
 mod script;
 mod statement;
-mod table;
+pub mod table;
 mod terminal;
 
 use std::fs::File;

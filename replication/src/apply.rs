@@ -21,8 +21,18 @@ pub(crate) enum Work<M: StateMachine> {
     Apply(Vec<(Entry, Option<ReplySender<M>>)>),
     SetLeading(Option<u64>),
     Flush,
-    Snapshot { at_least: u64, reply: oneshot::Sender<Result<Snapshot, SnapshotError>> },
-    Install { index: u64, installer: Installer<M> },
+    Snapshot {
+        at_least: u64,
+        reply: oneshot::Sender<Result<Snapshot, SnapshotError>>,
+    },
+    Install {
+        index: u64,
+        installer: Installer<M>,
+    },
+    /// Dropped, with the queue, only when nothing more will be applied.
+    End {
+        _witness: oneshot::Sender<()>,
+    },
 }
 
 struct Applier<M: StateMachine> {
@@ -88,6 +98,7 @@ impl<M: StateMachine> Applier<M> {
                 }
             }
             Work::SetLeading(term) => self.set_leading(term),
+            Work::End { .. } => {}
             Work::Flush => self.flush().await?,
             Work::Snapshot { at_least, reply } => {
                 let applied = self.applied();

@@ -61,7 +61,10 @@ pub(crate) enum Request<M: StateMachine> {
     Campaign,
     TransferLeader(PeerId),
     Status(oneshot::Sender<Status>),
-    Retire(oneshot::Sender<()>),
+    Retire {
+        reply: oneshot::Sender<()>,
+        witness: oneshot::Sender<()>,
+    },
     /// From a vacancy.
     Open {
         machine: M,

@@ -48,14 +48,19 @@ pub struct Status {
     pub applied: u64,
     /// On a leader, the last index known to be synced on each replica.
     pub matched: Vec<(PeerId, u64)>,
+    /// On a leader, the replicas that have answered within an election timeout.
+    pub answering: Vec<PeerId>,
 }
 
 impl Status {
-    /// Whether, as its leader knows, a replica has data and is at most a moment behind.
+    /// Whether, as its leader knows, a replica runs, has data, and is at most a moment behind.
     pub fn keeps_up(&self, peer: PeerId) -> bool {
         let matched =
             self.matched.iter().find(|(id, _)| *id == peer).map_or(0, |(_, index)| *index);
-        matched > 0 && matched >= self.truncated && matched + KEEPING_UP_ENTRIES >= self.committed
+        self.answering.contains(&peer)
+            && matched > 0
+            && matched >= self.truncated
+            && matched + KEEPING_UP_ENTRIES >= self.committed
     }
 }
 
@@ -273,9 +278,13 @@ impl<M: StateMachine> Group<M> {
     }
 
     /// Ends a replica that is no longer a member: drops its log and leaves a tombstone, so that its
-    /// peer id is never used here again. Delete the machine's state afterwards.
+    /// peer id is never used here again. Returns once the machine is dropped: then delete its
+    /// state.
     pub async fn retire(&self) -> Result<(), Fatal> {
-        self.ask(Request::Retire).await.ok_or_else(|| Fatal::new("the replica has stopped"))
+        let (witness, applier_gone) = oneshot::channel();
+        let retired = self.ask(|reply| Request::Retire { reply, witness }).await;
+        let _ = applier_gone.await;
+        retired.ok_or_else(|| Fatal::new("the replica has stopped"))
     }
 
     pub(crate) fn request(&self, request: Request<M>) -> bool {

@@ -50,6 +50,7 @@ struct Member {
     /// The MySQL port of a node that speaks SQL, or else its internal port.
     main: Port,
     grpc: Port,
+    flags: Mutex<Vec<String>>,
 }
 
 impl Cluster {
@@ -81,8 +82,12 @@ impl Cluster {
     }
 
     fn stopped(nodes: impl IntoIterator<Item = Node>, kv_flags: Vec<&'static str>) -> Cluster {
-        let member =
-            || Member { process: Mutex::new(None), main: Port::reserve(), grpc: Port::reserve() };
+        let member = || Member {
+            process: Mutex::new(None),
+            main: Port::reserve(),
+            grpc: Port::reserve(),
+            flags: Mutex::default(),
+        };
         let members = nodes.into_iter().map(|node| (node, member())).collect();
         Cluster { members, kv_flags, dir: tempfile::tempdir().unwrap() }
     }
@@ -138,6 +143,16 @@ impl Cluster {
         self.dir.path().join(node.name())
     }
 
+    /// The MySQL port of a node that speaks SQL, or else its internal port.
+    pub fn addr(&self, node: Node) -> SocketAddr {
+        self.members[&node].main.addr
+    }
+
+    /// Flags of its own, from its next start on.
+    pub fn set_flags(&self, node: Node, flags: &[&str]) {
+        *self.members[&node].flags.lock() = flags.iter().map(ToString::to_string).collect();
+    }
+
     /// `kill -9`. Does nothing to a node that is down.
     pub fn kill(&self, node: Node) {
         self.members[&node].process.lock().take();
@@ -191,6 +206,7 @@ impl Cluster {
         if !matches!(node, Node::Sql(_)) {
             command.arg("--data-dir").arg(self.data_dir(node));
         }
+        command.args(member.flags.lock().iter());
         let process = Process::start(&mut command, &self.log(node));
         *member.process.lock() = Some(process);
     }

@@ -1,6 +1,6 @@
 //! What all the replicas of a node share.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::KvNodeConfig;
+use super::disk::Disk;
 use crate::storage::Storage;
 
 /// How long one write waits for a flush to make room before it is sent away to try again.
@@ -34,6 +35,9 @@ pub(crate) struct Context {
     pub flush_wanted: Notify,
     pub flushed: Notify,
     pub safe_point: AtomicU64,
+    pub disk: Disk,
+    /// It is giving its regions away before it stops.
+    pub stopping: AtomicBool,
     /// Cancelled when the node stops or fails.
     pub ended: CancellationToken,
     pub failure: OnceLock<Fatal>,

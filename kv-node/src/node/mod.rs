@@ -1,8 +1,10 @@
 //! Starting and stopping a KV node.
 
 mod context;
+mod disk;
 mod heartbeat;
 mod identity;
+mod placement;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -28,8 +30,10 @@ use copra_replication::{
 use tonic::service::Routes;
 
 pub(crate) use self::context::Context;
+use self::disk::Disk;
 use self::heartbeat::{Addresses, Heartbeat};
 use self::identity::Identity;
+use self::placement::Placement;
 use self::service::Service;
 use crate::region::{Machine, Manifest, Receiver, Replicas};
 use crate::storage::{DiskFiles, Files, MemoryFiles, Storage};
@@ -45,6 +49,10 @@ pub struct KvNodeConfig {
     pub row_store_bytes: u64,
     /// The memory for decoded pages of runs.
     pub cache_bytes: u64,
+    /// The free disk space under which writes are refused.
+    pub disk_reserve_bytes: u64,
+    /// Nodes that can fail together share one. May be empty.
+    pub zone: String,
     pub tuning: Tuning,
 }
 
@@ -56,6 +64,8 @@ impl Default for KvNodeConfig {
             region_bytes: 64 << 20,
             row_store_bytes: 256 << 20,
             cache_bytes: 512 << 20,
+            disk_reserve_bytes: 512 << 20,
+            zone: String::new(),
             tuning: Tuning::default(),
         }
     }
@@ -101,6 +111,7 @@ pub enum StartError {
 pub struct KvNode {
     replicas: Arc<Replicas>,
     host: Host<Machine>,
+    placement: Placement,
     _directory: Option<DataDir>,
 }
 
@@ -149,6 +160,8 @@ impl KvNode {
         let tuning = config.tuning.clone();
         let host = HostConfig { env: env.clone(), cluster, node, log, transport, resolve, tuning };
         let replicas = Replicas::new(Arc::new(Context {
+            disk: Disk::new(config.disk_reserve_bytes),
+            stopping: Default::default(),
             config,
             env,
             node,
@@ -174,7 +187,10 @@ impl KvNode {
             reported: Default::default(),
         };
         replicas.context.spawn(heartbeat.run());
-        Ok(Self { replicas, host, _directory: None })
+        let placement = Placement::new(replicas.clone(), host.clone());
+        replicas.context.spawn(placement.clone().watch_disk());
+        replicas.context.spawn(placement.clone().run());
+        Ok(Self { replicas, host, placement, _directory: None })
     }
 
     pub fn id(&self) -> NodeId {
@@ -209,6 +225,11 @@ impl KvNode {
             cause = self.host.failed() => cause,
             cause = own_failure => cause,
         }
+    }
+
+    /// Lets other nodes lead this one's regions. Call it before [`Self::stop`], while still serving.
+    pub async fn hand_over(&self) {
+        self.placement.hand_over().await;
     }
 
     /// Stops replication and background work. Nothing needs flushing: the log has it all.

@@ -64,6 +64,10 @@ impl Service {
             Reason::StaleRegion(_) => {
                 Reason::StaleRegion(NewRegions { regions: self.0.around(target.region) })
             }
+            Reason::Failed(message) => match self.0.get(target.region).filter(|r| r.is_damaged()) {
+                Some(replica) => replica.local_fault(message),
+                None => Reason::Failed(message),
+            },
             reason => reason,
         }
     }

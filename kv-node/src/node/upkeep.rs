@@ -63,6 +63,9 @@ async fn compact(replicas: Arc<Replicas>) {
             if let Err(error) = replica.discard_dropped().await {
                 tracing::warn!("region {} could not drop a range: {error}", replica.region.id);
             }
+            if !replicas.context.disk.takes_compactions() || replica.is_damaged() {
+                continue;
+            }
             match replica.compact(Compaction::AsNeeded).await {
                 Ok(compacted) => worked |= compacted,
                 Err(error) => {

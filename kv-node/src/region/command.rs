@@ -5,7 +5,7 @@ use copra_proto::ids::Timestamp;
 use copra_proto::kv::{
     Commit, DropRange, Lock, NewRegions, Prewrite, Rollback, SchemaVersion, Seal, Undo,
 };
-use copra_proto::metadata::Empty;
+use copra_proto::metadata::{Empty, Region};
 use prost::Message;
 
 /// The protobuf key of [`Command::writes`].
@@ -19,7 +19,7 @@ pub(super) struct Command {
     /// For `Prewrite`, `OnePhase` and `Stage`.
     #[prost(message, optional, tag = "2")]
     pub writes: Option<Prewrite>,
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub action: Option<Action>,
 }
 
@@ -50,6 +50,17 @@ pub(super) enum Action {
     DropRange(DropRange),
     #[prost(message, tag = "13")]
     HandOver(HandOver),
+    #[prost(message, tag = "14")]
+    Reshape(Reshape),
+}
+
+/// The region's next descriptor, and the proposer's safe point.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Reshape {
+    #[prost(message, required, tag = "1")]
+    pub region: Region,
+    #[prost(message, required, tag = "2")]
+    pub safe_point: Timestamp,
 }
 
 /// Some of the row locks of the leader of `term`, for the leader of the next.

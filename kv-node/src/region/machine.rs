@@ -55,6 +55,7 @@ impl StateMachine for Machine {
         let is_staged = |start_ts| replica.state.lock().transactions.staged.contains_key(&start_ts);
         match action {
             Action::Split(pieces) => self.split(index, pieces.regions).await?,
+            Action::Reshape(reshape) => self.reshape(index, reshape).await?,
             Action::Undo(undo) => replica.apply_undo(index, undo).await?,
             Action::Commit(Commit { start_ts, commit_ts }) if is_staged(start_ts) => {
                 replica.end_staged(index, start_ts, Some(commit_ts)).await;
@@ -141,7 +142,9 @@ impl Replica {
             Action::Fence(schema) => transactions.ledger.raise_fence(schema),
             Action::DropRange(dropped) => transactions.ledger.drop_range(dropped),
             Action::HandOver(locks) => state.inherit(locks),
-            Action::Split(_) | Action::Undo(_) => unreachable!("the machine applies these itself"),
+            Action::Split(_) | Action::Reshape(_) | Action::Undo(_) => {
+                unreachable!("the machine applies these itself")
+            }
         }
         Ok(())
     }

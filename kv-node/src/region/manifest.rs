@@ -67,20 +67,29 @@ impl Manifest {
 
     /// Makes all of them durable, or none.
     pub async fn save_all(context: &Context, manifests: &[&Self]) -> Result<(), Fatal> {
-        // Ending the node cuts flushes short, after which what is in memory may be behind sled.
-        if context.ended.is_cancelled() {
-            return Err(Fatal::new("the node has stopped"));
-        }
         let mut batch = MetaBatch::default();
         for manifest in manifests {
             batch.put(key(manifest.region.id), manifest.encode_to_vec());
         }
-        let meta = context.meta.clone();
-        let written = context.env.blocking(move || meta.write(batch)).await;
-        // Which state is on disk is unknown now, and only a restart finds out.
-        written
-            .map_err(|error| context.fail(Fatal::new(format!("cannot write a manifest: {error}"))))
+        write(context, batch).await
     }
+
+    pub async fn delete(context: &Context, region: RegionId) -> Result<(), Fatal> {
+        let mut batch = MetaBatch::default();
+        batch.delete(key(region));
+        write(context, batch).await
+    }
+}
+
+async fn write(context: &Context, batch: MetaBatch) -> Result<(), Fatal> {
+    // Ending the node cuts flushes short, after which what is in memory may be behind sled.
+    if context.ended.is_cancelled() {
+        return Err(Fatal::new("the node has stopped"));
+    }
+    let meta = context.meta.clone();
+    let written = context.env.blocking(move || meta.write(batch)).await;
+    // Which state is on disk is unknown now, and only a restart finds out.
+    written.map_err(|error| context.fail(Fatal::new(format!("cannot write a manifest: {error}"))))
 }
 
 fn key(region: RegionId) -> Vec<u8> {

@@ -3,9 +3,10 @@
 //! The leader checks a write under a latch and then proposes it in the same term. Applying it
 //! depends only on the log, so every replica reaches the same state whenever it flushes or compacts.
 //!
-//! A [`Replica`] has one descriptor for life. A split or snapshot *retires* it and puts new ones in
-//! its place; a call that was waiting on the old one is refused as stale, and an entry proposed for
-//! it is skipped when applied. The version is thus checked both before proposing and in the log.
+//! A [`Replica`] has one descriptor for life. A split, move or snapshot *retires* it and puts new
+//! ones in its place; a call that was waiting on the old one is refused as stale, and an entry
+//! proposed for it is skipped when applied. The version is thus checked both before proposing and
+//! in the log.
 
 mod command;
 mod flush;
@@ -13,6 +14,7 @@ mod latch;
 mod lock;
 mod machine;
 mod manifest;
+mod placement;
 mod read;
 mod replicas;
 mod snapshot;

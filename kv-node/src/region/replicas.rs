@@ -1,9 +1,9 @@
-//! The replicas on this node. Their ranges never overlap.
+//! The replicas on this node. Their ranges overlap only in keys that were dropped for good.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
-use copra_proto::ids::RegionId;
+use copra_proto::ids::{PeerId, RegionId};
 use copra_proto::metadata::{KeyRange, Region};
 use copra_replication::{Fatal, Group, Host};
 use parking_lot::RwLock;
@@ -73,10 +73,47 @@ impl Replicas {
         let foreign =
             || Fatal::new(format!("region {region} is stored here but has no replica here"));
         let peer = manifest.region.peer_on(self.context.node).ok_or_else(foreign)?.id;
-        let vacancy = host.reserve(region, peer).await?.ok_or_else(foreign)?;
+        let Some(vacancy) = host.reserve(region, peer).await? else {
+            // Its log has a tombstone: the node stopped halfway through deleting it.
+            Manifest::delete(&self.context, region).await?;
+            let (storage, runs) = (self.context.storage.clone(), manifest.all_runs().cloned());
+            let runs: Vec<_> = runs.collect();
+            let discard = move || storage.open_region(KeyRange::all(), &runs).map(|s| s.destroy());
+            return self.context.env.blocking(discard).await.map_err(Fatal::new);
+        };
         let machine = self.open(vacancy.group(), manifest).await?;
         vacancy.open(machine, applied);
         Ok(())
+    }
+
+    /// Deletes a replica that has left its group for good: the log first, then the manifest.
+    pub async fn delete(self: &Arc<Self>, region: RegionId, peer: PeerId) -> Result<(), Fatal> {
+        // The claim keeps out snapshots, and a second call. The coordinator will ask again.
+        let Some(_claim) = self.claim_id(region) else { return Ok(()) };
+        let ours = || self.get(region).filter(|held| held.peer().is_some_and(|p| p.id == peer));
+        let Some(replica) = ours() else { return Ok(()) };
+        replica.group.retire().await?;
+        // The last entry that it applied may have replaced it.
+        let Some(replica) = ours() else { return Ok(()) };
+        let _durable = replica.durable.lock().await;
+        replica.retire(&mut replica.state.lock());
+        Manifest::delete(&self.context, region).await?;
+        self.table.write().replicas.remove(&region);
+        let stores = replica.stores();
+        self.context
+            .env
+            .blocking(move || stores.iter().for_each(|(_, store)| store.destroy()))
+            .await;
+        tracing::info!("the replica of region {region} was deleted");
+        Ok(())
+    }
+
+    fn claim_id(self: &Arc<Self>, region: RegionId) -> Option<Claim> {
+        let mut table = self.table.write();
+        let range = table.replicas.get(&region)?.region.range.clone();
+        let Entry::Vacant(place) = table.claims.entry(region) else { return None };
+        place.insert(range);
+        Some(Claim { replicas: self.clone(), region })
     }
 
     /// Creates this node's replica of the cluster's first region, unless the node has any replica

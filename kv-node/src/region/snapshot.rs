@@ -81,6 +81,9 @@ impl Application for Receiver {
     async fn stage(&self, _: RegionId, snapshot: Snapshot) -> Result<Staged, SnapshotError> {
         let Snapshot { descriptor, mut chunks, .. } = snapshot;
         let descriptor = Descriptor::decode(descriptor).map_err(SnapshotError::new)?;
+        if !self.0.context.disk.takes_writes() {
+            return Err(SnapshotError::new("the disk is full"));
+        }
         // The overlapping replica is behind: its own log or snapshot will shrink it.
         let overlap = || SnapshotError::new("its range overlaps another replica on this node");
         let claim = self.0.claim(&descriptor.region).ok_or_else(overlap)?;

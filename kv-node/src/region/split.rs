@@ -15,7 +15,7 @@
 use bytes::Bytes;
 use copra_proto::coordinator::CLUSTER_COUNTER;
 use copra_proto::ids::{PeerId, RegionId, Timestamp};
-use copra_proto::kv::{NewRegions, Reason};
+use copra_proto::kv::{DropRange, NewRegions, Reason};
 use copra_proto::metadata::{KeyRange, Peer, Region};
 use copra_replication::{Fatal, INITIAL_INDEX};
 
@@ -46,7 +46,7 @@ impl Replica {
         keys.retain(|key| *key != self.region.range.start);
         let term = self.confirm_leadership().await?;
         drop(self.state_in(term)?);
-        if keys.is_empty() {
+        if keys.is_empty() || self.region.sealed {
             return Ok(NewRegions { regions: vec![self.region.clone()] });
         }
         let ids = keys.len() * (1 + self.region.peers.len());
@@ -91,7 +91,13 @@ impl Machine {
             parent.flush_holding(&mut durable).await?;
         }
 
-        let ledger = parent.state.lock().transactions.ledger.clone();
+        let mut ledger = parent.state.lock().transactions.ledger.clone();
+        // Runs that are shared with an absorbed region may still hold some of its keys.
+        let absorbed =
+            KeyRange::new(pieces[0].range.start.clone(), parent.region.range.start.clone());
+        if absorbed.start < absorbed.end {
+            ledger.drop_range(DropRange { range: absorbed, ts: Timestamp::ZERO });
+        }
         let staged: Vec<_> = parent.state.lock().transactions.staged.values().cloned().collect();
         let mut places = Vec::new();
         for region in pieces {

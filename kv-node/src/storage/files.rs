@@ -30,6 +30,10 @@ pub trait Files: Send + Sync {
     fn remove(&self, id: FileId) -> io::Result<()>;
     /// Makes the names of the files created so far durable.
     fn sync_names(&self) -> io::Result<()>;
+    /// The room that is left for files.
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
 }
 
 pub trait FileWriter: Send {
@@ -61,6 +65,11 @@ impl DiskFiles {
 }
 
 impl Files for DiskFiles {
+    fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::statvfs(&self.directory)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     fn list(&self) -> io::Result<Vec<FileId>> {
         let mut ids = Vec::new();
         for entry in fs::read_dir(&self.directory)? {

@@ -97,6 +97,11 @@ impl Storage {
         self.resources.row_store_bytes.load(Ordering::Relaxed)
     }
 
+    /// Blocks.
+    pub fn free_bytes(&self) -> std::io::Result<u64> {
+        self.resources.files.free_bytes()
+    }
+
     /// Memory held by the cache.
     pub fn cache_bytes(&self) -> u64 {
         self.resources.cache.bytes()

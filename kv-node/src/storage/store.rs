@@ -227,6 +227,12 @@ impl RegionStore {
         }
     }
 
+    /// Whether a read has found one of its runs damaged.
+    pub fn is_damaged(&self) -> bool {
+        let view = self.view();
+        view.layers.runs.iter().filter_map(|part| part.run()).any(|run| run.guard.is_damaged())
+    }
+
     /// The manifest's runs for the piece of a split that has these bounds.
     pub fn runs_within(&self, bounds: &KeyRange) -> Vec<RunEntry> {
         entries(self.view().layers.runs.iter().filter(|run| run.overlaps(bounds)))

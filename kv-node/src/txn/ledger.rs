@@ -9,6 +9,9 @@ use copra_proto::ids::Timestamp;
 use copra_proto::kv::{DropRange, Mutation, Prewrite, Reason, SchemaVersion};
 use copra_proto::metadata::{Holder, KeyRange};
 
+/// Forgetting one only keeps a region from being found unused.
+const MAX_DISCARDED_RANGES: usize = 64;
+
 #[derive(Clone, Default)]
 pub(crate) struct Ledger {
     /// By start timestamp. Each holds all of a transaction's mutations here, sorted.
@@ -19,6 +22,8 @@ pub(crate) struct Ledger {
     large_commits: BTreeMap<u64, u64>,
     /// Ranges that this replica has yet to discard.
     dropped: Vec<DropRange>,
+    /// Ranges that it has discarded, in order, and joined where they touch.
+    discarded: Vec<KeyRange>,
     /// The lowest schema version that may write each table.
     fences: BTreeMap<u32, u64>,
     /// No version in the region is newer.
@@ -40,6 +45,8 @@ pub(crate) struct StoredLedger {
     large_commits: BTreeMap<u64, u64>,
     #[prost(message, repeated, tag = "6")]
     dropped: Vec<DropRange>,
+    #[prost(message, repeated, tag = "16")]
+    discarded: Vec<KeyRange>,
 }
 
 impl Ledger {
@@ -113,6 +120,22 @@ impl Ledger {
 
     pub fn forget_dropped(&mut self, discarded: &DropRange) {
         self.dropped.retain(|dropped| dropped != discarded);
+        self.discarded.push(discarded.range.clone());
+        self.discarded.sort_by(|a, b| a.start.cmp(&b.start));
+        self.discarded.dedup_by(|next, joined| {
+            let touches = joined.ends_after(&next.start) || joined.end == next.start;
+            if touches && !joined.covers(next) {
+                joined.end = next.end.clone();
+            }
+            touches
+        });
+        if self.discarded.len() > MAX_DISCARDED_RANGES {
+            self.discarded.remove(MAX_DISCARDED_RANGES / 2);
+        }
+    }
+
+    pub fn has_discarded(&self, range: &KeyRange) -> bool {
+        self.discarded.iter().any(|discarded| discarded.covers(range))
     }
 
     /// Drops the transaction's prewrite, and refuses any that arrives late.
@@ -147,6 +170,7 @@ impl Ledger {
             rolled_back: self.rolled_back.clone(),
             large_commits: self.large_commits.clone(),
             dropped: self.dropped.iter().filter(|d| d.range.overlaps(range)).cloned().collect(),
+            discarded: self.discarded.iter().filter(|d| d.overlaps(range)).cloned().collect(),
             fences,
             last_commit: self.last_commit,
         }
@@ -183,6 +207,7 @@ impl From<&Ledger> for StoredLedger {
             rolled_back: ledger.rolled_back.iter().map(|ts| ts.0).collect(),
             large_commits: ledger.large_commits.clone(),
             dropped: ledger.dropped.clone(),
+            discarded: ledger.discarded.clone(),
             fences: ledger.fences.clone(),
             last_commit: ledger.last_commit,
         }
@@ -196,6 +221,7 @@ impl From<StoredLedger> for Ledger {
             rolled_back: stored.rolled_back.into_iter().map(Timestamp).collect(),
             large_commits: stored.large_commits,
             dropped: stored.dropped,
+            discarded: stored.discarded,
             fences: stored.fences,
             last_commit: stored.last_commit,
         }

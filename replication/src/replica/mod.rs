@@ -201,8 +201,11 @@ impl<M: StateMachine> Replica<M> {
             }
             Request::Campaign => self.campaign(),
             Request::TransferLeader(to) => self.transfer_leader(to, around),
-            Request::Status(reply) => drop(reply.send(self.status())),
-            Request::Retire(reply) => self.retire(reply, around)?,
+            Request::Status(reply) => drop(reply.send(self.status(around))),
+            Request::Retire { reply, witness } => {
+                self.hand_over(Work::End { _witness: witness });
+                self.retire(reply, around)?;
+            }
             Request::Open { machine, applied } => self.open(machine, applied, around)?,
             Request::Release => self.release(around),
             Request::Reconfigure { index, peers } => self.reconfigure(index, peers, around)?,
@@ -439,7 +442,14 @@ impl<M: StateMachine> Replica<M> {
         around.outbox.write(self.group.id, LogChange::SetState(self.state().clone()));
     }
 
-    fn status(&self) -> Status {
+    /// Whether this leader has heard from `peer` within an election timeout.
+    fn answers(&self, peer: u64, around: &Surroundings<M>) -> bool {
+        let timeout_ns = around.ticks_ns(ELECTION_TICKS as u32);
+        let since_ns = around.context.clock.now_ns().saturating_sub(timeout_ns);
+        self.lease.as_ref().is_some_and(|lease| lease.echoed_since(peer, since_ns))
+    }
+
+    fn status(&self, around: &Surroundings<M>) -> Status {
         let raft = &self.node.raft;
         let tracked = raft.prs().iter().filter(|_| self.is_leader());
         let mut matched: Vec<_> =
@@ -452,6 +462,11 @@ impl<M: StateMachine> Replica<M> {
             last: raft.raft_log.last_index(),
             committed: raft.raft_log.committed,
             applied: self.group.shared.applied.load(SeqCst),
+            answering: matched
+                .iter()
+                .map(|(id, _)| *id)
+                .filter(|id| self.answers(id.0, around))
+                .collect(),
             matched,
         }
     }

@@ -13,7 +13,7 @@ use raft::eraftpb::{Message, MessageType};
 use super::lifecycle::Phase;
 use super::{Replica, Surroundings};
 use crate::StateMachine;
-use crate::lease::{ELECTION_TICKS, Lease};
+use crate::lease::Lease;
 
 /// A leader rests after this long without anything to do.
 const IDLE_TICKS: u32 = 20;
@@ -110,15 +110,12 @@ impl<M: StateMachine> Replica<M> {
     fn is_settled(&self, around: &Surroundings<M>) -> bool {
         let (raft, Some(lease)) = (&self.node.raft, &self.lease) else { return false };
         let last = raft.raft_log.last_index();
-        let recently = around.ticks_ns(ELECTION_TICKS as u32);
-        let recently = around.context.clock.now_ns().saturating_sub(recently);
         raft.raft_log.committed == last
             && raft.lead_transferee.is_none()
             && self.snapshots_sending == 0
             && !lease.has_reads()
             && raft.prs().conf().learners().is_empty()
-            && (raft.prs().iter()).all(|(id, progress)| {
-                progress.matched == last || !lease.echoed_since(*id, recently)
-            })
+            && (raft.prs().iter())
+                .all(|(id, progress)| progress.matched == last || !self.answers(*id, around))
     }
 }

@@ -30,23 +30,31 @@ pub(super) struct FileGuard {
     id: FileId,
     files: Arc<dyn Files>,
     keep: AtomicBool,
+    /// A read has found a wrong checksum.
+    damaged: AtomicBool,
 }
 
 impl FileGuard {
     /// For a file that a manifest lists.
     pub fn kept(id: FileId, files: Arc<dyn Files>) -> Self {
-        Self { id, files, keep: AtomicBool::new(true) }
+        Self { id, files, keep: AtomicBool::new(true), damaged: AtomicBool::new(false) }
     }
 
     /// Creates a file that no manifest lists yet.
     pub fn create(resources: &Resources) -> Result<(Box<dyn FileWriter>, Self)> {
         let id = resources.next_file_id();
         let writer = resources.files.create(id)?;
-        Ok((writer, Self { id, files: resources.files.clone(), keep: AtomicBool::new(false) }))
+        let guard = Self::kept(id, resources.files.clone());
+        guard.keep(false);
+        Ok((writer, guard))
     }
 
     pub fn id(&self) -> FileId {
         self.id
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
     }
 
     pub fn keep(&self, keep: bool) {

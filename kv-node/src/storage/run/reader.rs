@@ -1,6 +1,8 @@
 //! Reads and decodes one piece of one page. Caching is the caller's business.
 
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
@@ -61,12 +63,19 @@ pub(in crate::storage) fn open(
 
 fn read(entry: &RunEntry, guard: &FileGuard, extent: Extent) -> Result<Bytes> {
     let Extent { offset, len, checksum } = extent;
-    let corrupt = |what: &str| StorageError::corrupt(guard.id, format!("{what} at byte {offset}"));
+    let corrupt = |what: &str| {
+        guard.damaged.store(true, Ordering::Relaxed);
+        StorageError::corrupt(guard.id, format!("{what} at byte {offset}"))
+    };
     if offset.saturating_add(len) > entry.file_bytes {
         return Err(corrupt("a piece runs past the end"));
     }
     let bytes = guard.files.read(guard.id, offset, len as usize);
-    let bytes = bytes.map_err(|error| corrupt(&error.to_string()))?;
+    // Other errors, such as too many open files, may pass.
+    let bytes = bytes.map_err(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::UnexpectedEof => corrupt(&error.to_string()),
+        _ => StorageError::corrupt(guard.id, format!("{error} at byte {offset}")),
+    })?;
     if crc32fast::hash(&bytes) != checksum {
         return Err(corrupt("wrong checksum"));
     }

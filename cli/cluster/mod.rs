@@ -1,0 +1,52 @@
+//! `copra cluster`: administration through the coordinators.
+
+mod drain;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use copra_kv_client::CoordinatorClient;
+use copra_proto::grpc::GrpcNetwork;
+use tokio::time::timeout;
+
+use crate::args::Coordinators;
+use crate::security::SecurityArgs;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Show the nodes, the regions, and any that lack replicas
+    Status(status::StatusArgs),
+    /// Move every replica off a KV node, and wait until it is empty
+    Drain(drain::DrainArgs),
+}
+
+/// How to reach a cluster's internal ports.
+#[derive(Args)]
+struct ClusterArgs {
+    #[command(flatten)]
+    coordinators: Coordinators,
+    #[command(flatten)]
+    security: SecurityArgs,
+}
+
+impl ClusterArgs {
+    async fn connect(&self) -> Result<CoordinatorClient> {
+        self.security.load()?;
+        let addrs = &self.coordinators.addrs;
+        let connect = CoordinatorClient::connect(Arc::new(GrpcNetwork::default()), addrs, None);
+        let silent = || format!("no coordinator leads at {}", addrs.join(", "));
+        Ok(timeout(CONNECT_TIMEOUT, connect).await.ok().with_context(silent)??)
+    }
+}
+
+pub async fn run(command: ClusterCommand) -> Result<()> {
+    match command {
+        ClusterCommand::Status(args) => status::run(args).await,
+        ClusterCommand::Drain(args) => drain::run(args).await,
+    }
+}

@@ -1,0 +1,80 @@
+//! Replicas that are lost or damaged are made again, and a full disk loses nothing.
+
+use std::fs;
+
+use super::*;
+
+#[test]
+fn a_dead_node_and_then_a_wiped_one_are_replaced() {
+    let cluster = three_of(Topology { kv_nodes: 4, ..Topology::default() }, |cluster| {
+        cluster.set_flags(Node::Coordinator(0), &["--replace-after", "4"]);
+    });
+    cluster.kill(Node::Kv(0));
+    let status =
+        wait_for("the loss to show", || Some(Status::of(&cluster)).filter(|s| !s.is_whole));
+    assert!(status.text.contains("sound replicas"), "{}", status.text);
+    cluster.restart(Node::Kv(3));
+    Status::when(&cluster, "a replacement", |status| status.replicas_on(&cluster, 0) == 0);
+
+    cluster.kill(Node::Kv(1));
+    fs::remove_dir_all(cluster.data_dir(Node::Kv(1))).unwrap();
+    let old = Status::of(&cluster).text;
+    let old_id = old.lines().find(|line| line.contains(&cluster.addr(Node::Kv(1)).to_string()));
+    let old_line_start = old_id.unwrap().split("| 127").next().unwrap();
+    cluster.restart(Node::Kv(1));
+    Status::when(&cluster, "the wiped node to be forgotten", |status| {
+        !status.text.lines().any(|line| line.starts_with(old_line_start))
+    });
+    // Neither of the two that are left was there when the rows were written.
+    cluster.kill(Node::Kv(2));
+    assert_total(&mut cluster.connect(), 0);
+}
+
+#[test]
+fn a_damaged_run_is_never_served_and_its_replica_is_rebuilt() {
+    let cluster = three_of(Topology::default(), |_| {});
+    cluster.connect().run("vacuum full");
+    cluster.kill(Node::Kv(0));
+    let mut damaged = Vec::new();
+    for entry in fs::read_dir(cluster.data_dir(Node::Kv(0)).join("runs")).unwrap() {
+        let path = entry.unwrap().path();
+        let mut bytes = fs::read(&path).unwrap();
+        // The middle of a large run is in its widest column.
+        let middle = bytes.len() / 2;
+        if bytes.len() > 6000 {
+            bytes[middle] ^= 1;
+            fs::write(&path, bytes).unwrap();
+            damaged.push(path);
+        }
+    }
+    assert!(damaged.len() as u64 >= REGIONS);
+    cluster.restart(Node::Kv(0));
+    let mut client = cluster.connect();
+    // The node is given regions to lead, and finds the damage when it reads them.
+    wait_for("a damaged run to go", || {
+        assert_total(&mut client, 0);
+        damaged.iter().any(|path| !path.exists()).then_some(())
+    });
+    Status::when(&cluster, "every replica", |_| true);
+    assert_total(&mut client, 0);
+}
+
+#[test]
+fn a_full_disk_refuses_writes_but_not_what_makes_room() {
+    let cluster = Cluster::serve();
+    fill(&mut cluster.connect(), "counters");
+    cluster.connect().run("create table spare (id int primary key)");
+    cluster.kill(Node::Serve);
+    let disk = rustix::fs::statvfs(cluster.data_dir(Node::Serve)).unwrap();
+    // The free space then lies between a half and the whole of the reserve.
+    let reserve = (disk.f_bavail * disk.f_frsize / 2 * 3).to_string();
+    cluster.set_flags(Node::Serve, &["--disk-reserve", &reserve]);
+    cluster.restart_all();
+    let mut client = cluster.connect();
+    let refusal = client.try_run("update counters set n = 1").err().unwrap().to_string();
+    assert!(refusal.contains("is full"), "{refusal}");
+    assert_total(&mut client, 0);
+    client.run("drop table spare");
+    client.run("delete from counters where id >= 10");
+    assert_eq!(client.value::<u64>("select count(*) from counters"), 10);
+}
