@@ -20,6 +20,8 @@ impl KvClient {
             return Err(KvError::SnapshotInFuture);
         }
         let lease = self.lease_from(ts);
+        // The timestamp was not issued to this client.
+        lease.claim();
         if ts < self.heartbeat().await? {
             return Err(KvError::SnapshotTooOld);
         }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use copra_proto::coordinator::ClientHeartbeat;
 use copra_proto::ids::{ClientId, Timestamp};
@@ -27,6 +28,8 @@ struct State {
 pub(crate) struct Lease {
     leases: Arc<Leases>,
     serial: u64,
+    /// Its snapshot's timestamp is no longer free to be a transaction's identity.
+    is_claimed: AtomicBool,
 }
 
 impl Leases {
@@ -39,7 +42,7 @@ impl Leases {
         let serial = state.next_serial;
         state.next_serial += 1;
         state.floors.insert(serial, floor);
-        Lease { leases: self.clone(), serial }
+        Lease { leases: self.clone(), serial, is_claimed: AtomicBool::new(false) }
     }
 
     /// `now` must have been fetched before this call.
@@ -59,6 +62,11 @@ impl Lease {
     /// Lower it before fetching a timestamp, so that no heartbeat falls in between.
     pub fn set_floor(&self, floor: Timestamp) {
         self.leases.state.lock().floors.insert(self.serial, floor);
+    }
+
+    /// True the first time only.
+    pub fn claim(&self) -> bool {
+        !self.is_claimed.swap(true, Relaxed)
     }
 
     pub fn owner(&self) -> Owner {

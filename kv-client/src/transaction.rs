@@ -62,11 +62,16 @@ impl Transaction {
             return Ok(snapshot.clone());
         }
         let snapshot = self.client.snapshot().await?;
-        if self.start_ts.is_none() {
+        self.start_at(&snapshot);
+        Ok(self.snapshot.insert(snapshot).clone())
+    }
+
+    /// Saves fetching a start timestamp, unless it has one or another transaction took the snapshot's.
+    pub fn start_at(&mut self, snapshot: &Snapshot) {
+        if self.start_ts.is_none() && snapshot.lease.claim() {
             self.lease().set_floor(snapshot.ts());
             self.start_ts = Some(snapshot.ts());
         }
-        Ok(self.snapshot.insert(snapshot).clone())
     }
 
     /// The snapshot, if one has been taken or set.

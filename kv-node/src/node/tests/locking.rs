@@ -52,6 +52,17 @@ async fn a_snapshot_keeps_its_rows_while_a_lock_reads_the_newest() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_transactions_that_start_at_one_snapshot_stay_two() {
+    let world = World::new().await;
+    let snapshot = world.client.snapshot().await.unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| world.client.begin());
+    first.start_at(&snapshot);
+    second.start_at(&snapshot);
+    set(&mut first, "a", "first").await;
+    assert_eq!(second.lock(&[key("a")], LockWait::NoWait).await, Err(KvError::LockNotAvailable));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_live_holder_is_waited_for_only_as_long_as_asked() {
     let world = World::new().await;
     let (mut holder, mut waiter) = (world.client.begin(), world.client.begin());
