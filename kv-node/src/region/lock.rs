@@ -43,15 +43,13 @@ impl Replica {
             // of these.
             locked.as_of = transactions.ledger.last_commit().max(start_ts);
             let own = transactions.staged.get(&start_ts).map(|staged| staged.header.step);
-            let own = own.map(|step| Own { start_ts, step });
+            let own = own.filter(|_| read).map(|step| Own { start_ts, step });
             self.view_for(transactions, Timestamp::MAX, own).map(Look::Clear)
         };
         let (view, ts) = self.when_clear(Duration::from_millis(wait_ms.into()), look).await?;
         if read {
             locked.values = self.values(view, keys, ts).await?;
         } else if let Some(since) = changed_since {
-            // Without the transaction's own staged writes.
-            let view = self.store.view();
             let versions =
                 self.sized_for(keys.len(), move || view.versions_after(&keys, since)).await?;
             let changes =
