@@ -67,21 +67,22 @@ impl Mapping {
         }
 
         let slots = Arc::new(slots);
-        let bind = |value: &ast::Expr, column: usize| {
-            planner::bind_loaded_value(value, &slots, column, &variables, context)
+        let bind = |values: &[(usize, &ast::Expr)]| {
+            planner::bind_loaded_values(values, &slots, &variables, context)
         };
+        let set = load.set.iter().map(|set| Ok((position(table, &set.column)?, &set.value)));
+        let set = set.collect::<Result<Vec<_>>>()?;
         let mut is_filled = vec![false; slots.columns.len()];
         fields.iter().for_each(|&slot| is_filled[slot] = true);
         let mut assignments = Vec::new();
-        for ast::Assignment { column, value } in &load.set {
-            let column = position(table, column)?;
-            let value = bind(value, column)?;
+        for (&(column, _), value) in set.iter().zip(bind(&set)?) {
             // A column that is read before it has a value holds its default.
             let mut read = Vec::new();
             value.for_each_column(&mut |slot| read.push(slot));
             for slot in read {
                 if !std::mem::replace(&mut is_filled[slot], true) {
-                    assignments.push((slot, bind(&ast::Expr::Default(None), slot)?));
+                    let default = bind(&[(slot, &ast::Expr::Default(None))])?;
+                    assignments.extend([slot].into_iter().zip(default));
                 }
             }
             is_filled[column] = true;

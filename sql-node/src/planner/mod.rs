@@ -113,15 +113,14 @@ pub fn bind_table_expr(expr: &ast::Expr, table: &Table, context: &dyn Context) -
     Binder::new(context).standalone_expr(expr, Some(&Arc::new(table.clone())))
 }
 
-/// Binds what LOAD DATA's SET gives to `column`. Each of `variables` reads a column of `table`.
-pub fn bind_loaded_value(
-    value: &ast::Expr,
+/// Binds what LOAD DATA's SET gives to these columns. Each of `variables` reads a column of `table`.
+pub fn bind_loaded_values(
+    values: &[(usize, &ast::Expr)],
     table: &Arc<Table>,
-    column: usize,
     variables: &[(String, usize)],
     context: &dyn Context,
-) -> Result<Expr> {
-    Binder::new(context).loaded_value(value, table, column, variables)
+) -> Result<Vec<Expr>> {
+    Binder::loaded_values(context, values, table, variables)
 }
 
 fn bind_write(statement: &Statement, binder: &mut Binder) -> Result<Write> {

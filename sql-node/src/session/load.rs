@@ -15,6 +15,7 @@ use crate::load::scanner::Grammar;
 use crate::load::syntax::{Load, OnFault};
 use crate::parser::Statement;
 use crate::parser::ast::{ColumnName, Insert, InsertSource};
+use crate::planner::{Context, Relation};
 
 impl Session {
     /// [`Session::execute`] for a client that can send files. See [`crate::load::offer_file`].
@@ -32,7 +33,7 @@ impl Session {
     pub(super) async fn load_data(&mut self, load: &Load) -> Result<Outcome> {
         let offer = self.file_offer.take().ok_or_else(|| {
             let message = "Loading local data is disabled; this must be enabled on the client \
-                           side, and the statement cannot be prepared";
+                           side, and not run as a prepared statement";
             SqlError::new(ErrorCode::ClientLocalFilesDisabled, message)
         })?;
         let mapping = Arc::new(self.map_fields(load).await?);
@@ -82,9 +83,10 @@ impl Session {
         let database = load.table.database.as_deref().or(current);
         let database =
             database.ok_or_else(|| SqlError::new(ErrorCode::NoDb, "No database selected"))?;
-        let relation = catalog.require_relation(database, &load.table.name)?;
-        let table =
-            relation.as_table().ok_or_else(|| SqlError::unsupported("LOAD DATA into a view"))?;
+        let context = self.context(&catalog);
+        let Relation::Table(table) = context.relation(database, &load.table.name)? else {
+            return Err(SqlError::unsupported("LOAD DATA into a view"));
+        };
         let default_charset = self.context(&catalog).database_collation();
         let strict = match load.on_fault {
             OnFault::Ignore => false,
@@ -93,6 +95,6 @@ impl Session {
         };
         let eval = EvalContext { strict, ..self.eval.clone() };
         let charset = load.charset.unwrap_or(default_charset);
-        Mapping::new(load, table, charset, &self.context(&catalog), eval)
+        Mapping::new(load, &table, charset, &context, eval)
     }
 }

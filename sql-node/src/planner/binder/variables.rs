@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use copra_compute::{DataType, Decimal, Expr, Result, TypeKind};
+use copra_compute::{DataType, Decimal, Expr, Result, SqlError, TypeKind};
 use foldhash::{HashMap, HashSet};
 
 use super::Binder;
@@ -63,6 +63,11 @@ impl<'a> Binder<'a> {
     /// `@name := value`.
     pub(super) fn assignment(&mut self, name: &str, value: &ast::Expr) -> Result<Expr> {
         let initial = self.context.variable(&Variable::User(name.to_owned()))?;
+        if self.variables.loaded.contains_key(name) {
+            return Err(SqlError::unsupported(
+                "assigning a variable that holds a field of the file",
+            ));
+        }
         let value = self.expr(value)?;
         let Variables { assigned, read, is_stale, .. } = &mut self.variables;
         let (before, new) = (assigned.get(name), value.ty().in_variable());
@@ -77,21 +82,31 @@ impl<'a> Binder<'a> {
         Expr::assignment(name, value)
     }
 
-    /// Binds what LOAD DATA's SET gives to `column`. Each of `variables` reads a column of `table`.
-    pub fn loaded_value(
-        &mut self,
-        value: &ast::Expr,
+    /// Binds what LOAD DATA's SET gives to these columns. Each of `variables` reads a column of `table`.
+    pub fn loaded_values(
+        context: &'a dyn Context,
+        values: &[(usize, &ast::Expr)],
         table: &Arc<Table>,
-        column: usize,
         variables: &[(String, usize)],
-    ) -> Result<Expr> {
-        if *value == ast::Expr::Default(None) {
-            return self.default_value(&table.columns[column]);
-        }
-        for (name, column) in variables.iter().cloned() {
-            let field = Expr::column(column, table.columns[column].data_type.clone());
-            self.variables.loaded.insert(name, field);
-        }
-        self.standalone_expr(value, Some(table))
+    ) -> Result<Vec<Expr>> {
+        let bind_all = |outer: &mut Self| {
+            for (name, column) in variables.iter().cloned() {
+                let field = Expr::column(column, table.columns[column].data_type.clone());
+                outer.variables.loaded.insert(name, field);
+            }
+            let bind = |&(column, value): &(usize, &ast::Expr)| {
+                // A new binder numbers the table's columns from 0.
+                let variables = std::mem::take(&mut outer.variables);
+                let mut binder = Self { variables, ..Self::new(context) };
+                let bound = match value {
+                    ast::Expr::Default(None) => binder.default_value(&table.columns[column]),
+                    _ => binder.standalone_expr(value, Some(table)),
+                };
+                outer.variables = binder.variables;
+                bound
+            };
+            values.iter().map(bind).collect::<Result<Vec<Expr>>>()
+        };
+        Ok(Self::settled(context, bind_all)?.0)
     }
 }
