@@ -47,9 +47,7 @@ pub(super) fn build(plan: &plan::Reader, scope: &Scope) -> Result<Node> {
             Some(_) => {
                 scope.has_writes_in(&KeyRange::prefixed(&table.keyspace(table.primary_key.id)))
             }
-            None => {
-                table.unique_mode || reader.ranges.iter().any(|range| scope.has_writes_in(range))
-            }
+            None => reader.ranges.iter().any(|range| scope.has_writes_in(range)),
         };
     Ok(match scope.statement.writes.clone().filter(|_| has_writes) {
         Some(writes) => Node::new(UnionScan::new(reader, plan, writes, scope)),

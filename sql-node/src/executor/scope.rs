@@ -98,7 +98,7 @@ impl Scope {
         short::get(keys, context, Some(snapshot), writes.as_ref()).await
     }
 
-    /// Whether the transaction has buffered a put or a delete anywhere in `range`.
+    /// Whether the transaction has buffered a write anywhere in `range`.
     pub fn has_writes_in(&self, range: &KeyRange) -> bool {
         self.statement.writes.as_ref().is_some_and(|writes| writes.range(range).next().is_some())
     }

@@ -81,6 +81,7 @@ impl Session {
         self.hold(tables).await?;
         let Some(open) = &mut self.transaction else {
             let mut own = self.new_transaction().kv;
+            own.start_at(&fresh);
             let rows = self
                 .kill
                 .guard(deadline, executor::locking_query(plan, context, fresh, &mut own))
@@ -88,6 +89,7 @@ impl Session {
             own.rollback().await;
             return Ok(rows?);
         };
+        open.kv.start_at(&fresh);
         let query = async {
             open.kv.spill_if_full().await.map_err(sql_error)?;
             executor::locking_query(plan, context, fresh, &mut open.kv).await

@@ -214,6 +214,7 @@ pub async fn write(
     options: WriteOptions<'_>,
 ) -> Result<Written> {
     let started = context.statistics.as_ref().map(|statistics| (statistics, Instant::now()));
+    transaction.start_at(&fresh);
     let mut writing = Writing {
         context: &context,
         fresh,
