@@ -110,14 +110,18 @@ pub fn parse_datetime(text: &[u8]) -> Option<Parsed<DateTime>> {
     Some(Parsed { value, has_time: fields.len() > 3, fraction_digits, offset_minutes, loss })
 }
 
+/// Whether text that stands where a time is wanted is long enough to be a DATETIME, and shaped like one.
+pub fn may_have_date(text: &[u8]) -> bool {
+    text.len() >= 12
+        && (text.contains(&b' ') || text.contains(&b'T') || Scanner(text).digits().len() >= 12)
+}
+
 /// Reads `[-][days ]h:m[:s][.f]`, `[-]hhmmss[.f]`, or the time of a DATETIME.
 pub fn parse_time(text: &[u8]) -> Option<Parsed<i64>> {
     let text = text.trim_ascii();
-    let has_date =
-        || text.contains(&b' ') || text.contains(&b'T') || Scanner(text).digits().len() >= 12;
-    if text.len() >= 12
+    if may_have_date(text)
         && let Some(Parsed { value, fraction_digits, loss, has_time: true, .. }) =
-            parse_datetime(text).filter(|_| has_date())
+            parse_datetime(text)
     {
         return Some(Parsed {
             value: value.time_of_day(),

@@ -178,10 +178,12 @@ fn branch_text(expr: &Expr, shown: &DataType) -> Expr {
 
 /// The fraction digits that the expression has as a date or time.
 pub fn fraction_digits(expr: &Expr) -> u8 {
-    match expr.as_literal() {
-        _ if !expr.ty().has_collation() && expr.ty().kind != TypeKind::Json => {
-            expr.ty().scale.min(6)
-        }
+    if !expr.ty().has_collation() && expr.ty().kind != TypeKind::Json {
+        return expr.ty().scale.min(6);
+    }
+    // The clock decides which digits a constant has, but not how many.
+    let is_known = expr.is_constant() && !expr.has_param();
+    match &is_known.then(|| expr.eval_row(&[], &lenient()).ok()).flatten() {
         Some(Value::Bytes(text)) => {
             let of_datetime = time::parse_datetime(text).map(|parsed| parsed.fraction_digits);
             of_datetime

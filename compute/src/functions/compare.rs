@@ -197,6 +197,9 @@ fn position(args: &Args<'_>) -> Result<Value> {
 }
 
 fn field_type(call: &mut Binding) -> Result<DataType> {
+    for arg in call.args.iter_mut().filter(|arg| arg.ty().is_temporal()) {
+        *arg = coerce::to_string(arg, None);
+    }
     comparison_type(call).map(|_| DataType::bigint().not_null())
 }
 
@@ -212,12 +215,18 @@ fn extreme_type(call: &mut Binding) -> Result<DataType> {
             None => arg.ty().is_temporal() && arg.ty().kind != TypeKind::Date,
         };
         let only_dates = !call.args.iter().any(has_time);
-        for text in call.args.iter_mut().filter(|arg| arg.ty().has_collation()) {
-            *text = if only_dates {
-                coerce::to_type(text, &DataType::new(TypeKind::Date))
-            } else {
-                coerce::to_datetime(text)
-            };
+        let is_other = |ty: &DataType| ty.has_collation() || ty.is_numeric();
+        for other in call.args.iter_mut().filter(|arg| is_other(arg.ty())) {
+            let datetime = DataType::datetime(coerce::fraction_digits(other));
+            let is_date = only_dates
+                && !other
+                    .as_literal()
+                    .and_then(Value::as_f64)
+                    .is_some_and(|number| number > 99_991_231.0);
+            *other = coerce::to_date_or_zero(
+                other,
+                &if is_date { DataType::new(TypeKind::Date) } else { datetime },
+            );
         }
     }
     let types: Vec<_> = call.args.iter().map(Expr::ty).collect();

@@ -35,8 +35,10 @@ pub const FUNCTIONS: &[Definition] = &[
         |call| Ok(DataType::time(most_fraction_digits(call))),
         time_difference,
     ),
-    strict("addtime", 2..=2, &[Any, Time], time_sum_type, |args| add_time(args, args.int(1))),
-    strict("subtime", 2..=2, &[Any, Time], time_sum_type, |args| add_time(args, -args.int(1))),
+    strict("addtime", 2..=2, &[Any, Time], time_sum_type, |args| add_time(args, args.int(1)))
+        .shortcut(sum_of_dates),
+    strict("subtime", 2..=2, &[Any, Time], time_sum_type, |args| add_time(args, -args.int(1)))
+        .shortcut(sum_of_dates),
 ];
 
 const FIELD_NAMES: [&str; 7] = ["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND", "MICROSECOND"];
@@ -224,8 +226,11 @@ enum Moment {
 /// An argument as a DATETIME if it has both a date and a time, and otherwise as a TIME.
 fn moment(args: &Args<'_>, position: usize) -> Option<Moment> {
     let (value, ty) = (&args.values[position], args.arg_type(position));
+    // `10:11:12.5` could be read as five o'clock on a day in 2010.
+    let may_be_dated =
+        ty.kind != TypeKind::Time && value.as_bytes().is_none_or(time::may_have_date);
     let is_dated = |parsed: &time::Parsed<DateTime>| {
-        ty.has_date() || (ty.kind != TypeKind::Time && parsed.has_time && parsed.loss == Loss::None)
+        ty.has_date() || (may_be_dated && parsed.has_time && parsed.loss == Loss::None)
     };
     match time::to_datetime(value, ty, args.ctx).filter(is_dated) {
         Some(parsed) => (!parsed.value.has_zero_part()).then_some(Moment::Dated(parsed.value)),
@@ -234,6 +239,15 @@ fn moment(args: &Args<'_>, position: usize) -> Option<Moment> {
 }
 
 fn time_difference(args: &Args<'_>) -> Result<Value> {
+    if (0..2).any(|position| args.arg_type(position).kind == TypeKind::Date) {
+        // A DATE goes only with another date that has no time.
+        let [end, start] = [0, 1].map(|position| {
+            let date = time::to_datetime(&args.values[position], args.arg_type(position), args.ctx);
+            date.filter(|date| !date.has_time && !date.value.has_zero_part())
+        });
+        let Some((end, start)) = end.zip(start) else { return Ok(Value::Null) };
+        return time_result(args, end.value.unix_micros() - start.value.unix_micros());
+    }
     match (moment(args, 0), moment(args, 1)) {
         (Some(Moment::Dated(end)), Some(Moment::Dated(start))) => {
             time_result(args, end.unix_micros() - start.unix_micros())
@@ -243,6 +257,12 @@ fn time_difference(args: &Args<'_>) -> Result<Value> {
         (_, None) => incorrect(args, 1),
         _ => Ok(Value::Null),
     }
+}
+
+/// What is added must be a time, and a DATETIME is none.
+fn sum_of_dates(args: &[Expr]) -> Option<Result<Expr>> {
+    let is_datetime = matches!(args[1].ty().kind, TypeKind::DateTime | TypeKind::Timestamp);
+    is_datetime.then(|| Expr::call("addtime", vec![args[0].clone(), Expr::null()]))
 }
 
 fn time_sum_type(call: &mut Binding) -> Result<DataType> {
