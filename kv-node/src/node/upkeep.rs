@@ -17,7 +17,7 @@ use crate::storage::Compaction;
 const FLUSH_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const COMPACTION_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const SPLIT_CHECK_INTERVAL: Duration = Duration::from_millis(200);
-const LOCK_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const LOCK_SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// Speeding reads up is worth a flush at most this often.
 const MIN_ROW_STORE_AGE: Duration = Duration::from_millis(250);
 /// A row store is flushed at this age, which bounds what a restart replays.
@@ -100,7 +100,8 @@ async fn split(replicas: Arc<Replicas>) {
     }
 }
 
-/// A dead client's row locks are dropped by whoever meets them. This frees the memory of the rest.
+/// A dead client's row locks are dropped by whoever meets them. This frees the memory of the rest,
+/// and the rows that `SKIP LOCKED` would go on skipping.
 async fn sweep_row_locks(replicas: Arc<Replicas>) {
     loop {
         sleep(LOCK_SWEEP_INTERVAL).await;
