@@ -141,3 +141,15 @@ fn line_endings_that_the_statement_does_not_expect_are_named() {
     assert!(client.rows("show warnings")[0][2].ends_with(r"LINES TERMINATED BY '\r\n'"));
     assert_eq!(client.value::<String>("select s from t"), "a\r");
 }
+
+/// As in MySQL, which also warns that the assignment is deprecated.
+#[test]
+fn set_can_number_the_rows() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("create table t (s text, earlier int, n int); set @n = 0");
+    let options = "into table t (s) set earlier = @n, n = (@n := @n + 1)";
+    load(&mut client, "a\nb\n".into(), options).unwrap();
+    assert_eq!(client.rows("select * from t order by s"), [["a", "0", "1"], ["b", "1", "2"]]);
+    assert_eq!(client.value::<u32>("select @n"), 2);
+}
