@@ -35,7 +35,8 @@ fn a_fourth_node_gets_its_share_and_another_is_drained_with_no_failed_statement(
     // What is left is the new node and one other.
     cluster.kill_all();
     [Node::Coordinator(0), Node::Kv(2), Node::Kv(3), Node::Sql(0)]
-        .map(|node| cluster.restart(node));
+        .into_iter()
+        .for_each(|node| cluster.restart(node));
     assert_total(&mut cluster.connect(), added);
 }
 
@@ -62,7 +63,7 @@ fn replicas_go_to_different_zones() {
     Status::when(&cluster, "a replica in each zone", |status| {
         [2, 3].map(|node| status.replicas_on(&cluster, node)) == [status.regions(); 2]
     });
-    [0, 1].map(|node| cluster.kill(Node::Kv(node)));
+    [0, 1].into_iter().for_each(|node| cluster.kill(Node::Kv(node)));
     under_load(&cluster, || {});
 }
 

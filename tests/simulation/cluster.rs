@@ -13,6 +13,7 @@ use tokio::sync::RwLock;
 use tokio::time::sleep;
 
 use super::network::Endpoint;
+use super::operator;
 use super::process::{Process, Services};
 use super::session::{BALANCES, KvSession, LEDGER, LISTS, key};
 use super::world::World;
@@ -33,7 +34,7 @@ pub struct Cluster {
     tuning: Tuning,
     region_bytes: u64,
     row_store_bytes: u64,
-    stopping: AtomicBool,
+    pub stopping: AtomicBool,
     /// Each session holds a share while it runs.
     sessions: RwLock<()>,
 }
@@ -43,7 +44,7 @@ impl Cluster {
     pub fn new(world: Arc<World>) -> Arc<Self> {
         Arc::new(Self {
             coordinators: world.choose(&[&["c0"][..], &["c0", "c1", "c2"]]),
-            kv_nodes: if world.chance(0.15) { &["k0"] } else { &["k0", "k1", "k2"] },
+            kv_nodes: &["k0", "k1", "k2", "k3", "k4"][..world.choose(&[1, 3, 3, 4, 4, 4, 5])],
             clients: &["s0", "s1"],
             workload: Workload::default(),
             pace_ms: AtomicU64::new(PACE_MS),
@@ -68,7 +69,7 @@ impl Cluster {
         [self.coordinators, self.kv_nodes, self.clients].concat()
     }
 
-    fn coordinator_addrs(&self) -> Vec<String> {
+    pub fn coordinator_addrs(&self) -> Vec<String> {
         self.coordinators.iter().map(ToString::to_string).collect()
     }
 
@@ -109,7 +110,7 @@ impl Cluster {
             addr: process.addr.clone(),
             peers: self.coordinator_addrs(),
             join: None,
-            replicas: self.kv_nodes.len(),
+            replicas: self.kv_nodes.len().min(3),
             history: Duration::from_secs(1),
             read_lease: Duration::from_secs(4),
             tuning: self.tuning.clone(),
@@ -171,6 +172,7 @@ impl Cluster {
             });
         }
         process.spawn(self.clone().reread(client.clone()));
+        process.spawn(operator::run(self.clone(), process.clone(), client.clone()));
         while !self.stopping.load(SeqCst) {
             sleep(self.world.millis(0..3000)).await;
             self.administer(&client).await;

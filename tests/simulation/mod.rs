@@ -6,6 +6,7 @@
 //!
 //! - no node failed or panicked, and no client met an error that faults cannot explain;
 //! - the history is valid and nothing acknowledged is lost;
+//! - every region gets all its replicas back, and the regions come to rest;
 //! - after a power cut of all nodes, and with each KV node away in turn, the contents are the same;
 //! - writes resume within five seconds of losing any one node that has a replacement.
 //!
@@ -15,6 +16,7 @@
 mod cluster;
 mod nemesis;
 mod network;
+mod operator;
 mod process;
 mod session;
 mod world;
@@ -104,6 +106,7 @@ async fn scenario(cluster: &Arc<Cluster>) -> Result<(), String> {
     world.note(format_args!("the workload has ended"));
     let contents = Contents::read(&mut examiner).await.map_err(|failure| failure.cause)?;
     cluster.workload.check(&contents)?;
+    operator::expect_order(cluster).await?;
 
     cluster
         .servers()
@@ -176,6 +179,8 @@ fn nothing_is_lost_or_misread_under_faults() {
             "spilled commits",
             "transfers",
             "vacuums",
+            "drains",
+            "drops",
         ] {
             assert!(totals.get(what).is_some_and(|count| *count > 0), "the runs had no {what}");
         }
