@@ -181,8 +181,7 @@ pub fn fraction_digits(expr: &Expr) -> u8 {
     if !expr.ty().has_collation() && expr.ty().kind != TypeKind::Json {
         return expr.ty().scale.min(6);
     }
-    // The clock decides which digits a constant has, but not how many.
-    let is_known = expr.is_constant() && !expr.has_param();
+    let is_known = expr.is_constant() && !expr.has_param() && !expr.reads_clock();
     match &is_known.then(|| expr.eval_row(&[], &lenient()).ok()).flatten() {
         Some(Value::Bytes(text)) => {
             let of_datetime = time::parse_datetime(text).map(|parsed| parsed.fraction_digits);
