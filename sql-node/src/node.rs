@@ -10,7 +10,7 @@ use copra_proto::ids::ClientId;
 use tokio::time::{Instant, sleep};
 
 use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
-use crate::ddl::{self, OpenWriters};
+use crate::ddl::{self, OpenWriters, Owners};
 use crate::session::{self, Activity, Connections, Login, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
@@ -30,6 +30,7 @@ struct Shared {
     catalog: CatalogCache,
     ids: IdAllocator,
     open_writers: OpenWriters,
+    owners: Owners,
     activity: Activity,
     connections: Arc<Connections>,
     flags: Flags,
@@ -43,6 +44,7 @@ impl SqlNode {
             catalog: CatalogCache::new(kv.clone()),
             ids: IdAllocator::new(kv.clone()),
             open_writers: OpenWriters::default(),
+            owners: Owners::default(),
             activity: Activity::default(),
             connections: Connections::new(ClientId(env.random())),
             flags: Flags::new(),
@@ -65,6 +67,13 @@ impl SqlNode {
             "automatic analysis",
             |node| async move { session::analyze_changed_tables(&node).await },
         ));
+        node.env().spawn(repeat(Arc::downgrade(&node.0), "a schema change", |node| async move {
+            session::resume_schema_jobs(&node).await
+        }));
+        node.env().spawn(repeat(Arc::downgrade(&node.0), "reclaiming space", |node| async move {
+            ddl::tend_private_tables(&node).await?;
+            node.catalog().reclaim().await
+        }));
         node.env().spawn(node.0.connections.answer_others(node.kv().clone()));
         Ok(node)
     }
@@ -110,6 +119,10 @@ impl SqlNode {
 
     pub(crate) fn open_writers(&self) -> &OpenWriters {
         &self.0.open_writers
+    }
+
+    pub(crate) fn owners(&self) -> &Owners {
+        &self.0.owners
     }
 
     pub(crate) fn activity(&self) -> &Activity {

@@ -102,6 +102,8 @@ pub struct DataType {
     pub coercibility: Coercibility,
     /// The names of an ENUM or SET.
     pub members: Option<Arc<[String]>>,
+    /// ZEROFILL: a number's text has leading zeros up to this width. Zero for other types.
+    pub zerofill_width: u8,
 }
 
 impl DataType {
@@ -147,6 +149,7 @@ impl DataType {
             collation,
             coercibility,
             members: None,
+            zerofill_width: 0,
         }
     }
 

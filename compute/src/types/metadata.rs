@@ -122,6 +122,7 @@ impl DataType {
             }
             TypeKind::DateTime | TypeKind::Timestamp => 19 + fraction,
             TypeKind::Time => 10 + fraction,
+            _ if self.zerofill_width > 0 => self.zerofill_width.into(),
             _ => self.length,
         }
     }
@@ -165,7 +166,7 @@ impl DataType {
             (0x0001, !self.nullable),
             (0x0010, matches!(self.kind, TypeKind::Text | TypeKind::Json)),
             (0x0020, self.unsigned),
-            (0x0040, self.kind == TypeKind::Year),
+            (0x0040, self.kind == TypeKind::Year || self.zerofill_width > 0),
             (0x0080, self.is_binary_string() || self.is_temporal() || self.kind == TypeKind::Json),
             (0x0100, self.kind == TypeKind::Enum),
             (0x0800, self.kind == TypeKind::Set),
@@ -180,6 +181,9 @@ impl fmt::Display for DataType {
         f.write_str(self.name())?;
         let (length, scale) = (self.length, self.scale);
         match self.kind {
+            _ if self.is_integer() && self.zerofill_width > 0 => {
+                write!(f, "({})", self.zerofill_width)?
+            }
             TypeKind::TinyInt if length == 1 && !self.unsigned => f.write_str("(1)")?,
             TypeKind::Decimal => write!(f, "({length},{scale})")?,
             TypeKind::Float | TypeKind::Double if scale != Self::FLOATING_SCALE => {
@@ -202,7 +206,7 @@ impl fmt::Display for DataType {
             _ => {}
         }
         if self.unsigned && self.is_numeric() {
-            f.write_str(" unsigned")?;
+            f.write_str(if self.zerofill_width > 0 { " unsigned zerofill" } else { " unsigned" })?;
         }
         Ok(())
     }

@@ -8,6 +8,16 @@ impl Cell<'_> {
     /// Appends the text protocol's form of the value. NULL, which has none, is written `NULL`.
     #[inline]
     pub fn write_text(&self, ty: &DataType, zone: &TimeZone, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.write_unpadded(ty, zone, out);
+        if ty.zerofill_width > 0 && ty.is_numeric() && !matches!(self, Self::Null(_)) {
+            let zeros = usize::from(ty.zerofill_width).saturating_sub(out.len() - start);
+            out.splice(start..start, std::iter::repeat_n(b'0', zeros));
+        }
+    }
+
+    #[inline]
+    fn write_unpadded(&self, ty: &DataType, zone: &TimeZone, out: &mut Vec<u8>) {
         match *self {
             Self::Null(_) => out.extend_from_slice(b"NULL"),
             Self::Bytes(bytes) => out.extend_from_slice(bytes),
@@ -34,7 +44,7 @@ impl Value {
     /// See [`Cell::write_text`].
     pub fn write_text(&self, ty: &DataType, zone: &TimeZone, out: &mut Vec<u8>) {
         match self {
-            Self::Decimal(decimal) => decimal.write_text(out),
+            Self::Decimal(decimal) if ty.zerofill_width == 0 => decimal.write_text(out),
             _ => self.cell(ty.physical()).write_text(ty, zone, out),
         }
     }

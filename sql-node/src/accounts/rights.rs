@@ -95,6 +95,8 @@ impl<'a> Rights<'a> {
     }
 
     pub fn on_table(&self, database: &str, name: &str) -> Privileges {
+        // CREATE TABLE ... SELECT fills its table in a private database.
+        let database = crate::catalog::public_database(database).unwrap_or(database);
         self.on_database(database) | self.grants.of_table(database, name)
     }
 

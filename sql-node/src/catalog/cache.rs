@@ -35,6 +35,8 @@ pub struct CatalogCache {
     current: RwLock<Catalog>,
     /// Lets the statements that find the copy stale share one refresh.
     refreshing: Mutex<()>,
+    /// The sequence number up to which dropped keys are known to have been handed over.
+    reclaimed: Mutex<u64>,
 }
 
 /// A change in the making. Dropping it changes nothing.
@@ -52,7 +54,12 @@ fn decode_head(stored: Option<Bytes>) -> Result<Head> {
 
 impl CatalogCache {
     pub fn new(kv: KvClient) -> Self {
-        Self { kv, current: RwLock::default(), refreshing: Mutex::default() }
+        Self {
+            kv,
+            current: RwLock::default(),
+            refreshing: Mutex::default(),
+            reclaimed: Mutex::default(),
+        }
     }
 
     /// The node's copy, which may be behind.
@@ -94,6 +101,32 @@ impl CatalogCache {
             self.kv.publish_catalog(Timestamp(head.version)).await.map_err(sql_error)?;
         }
         Ok(self.install(catalog))
+    }
+
+    /// Hands the keys of dropped tables and indexes to the KV nodes, which discard them once no
+    /// snapshot is old enough to read them.
+    pub async fn reclaim(&self) -> Result<()> {
+        let mut reclaimed = self.reclaimed.lock().await;
+        let sequence = self.cached().head().sequence;
+        if *reclaimed == sequence {
+            return Ok(());
+        }
+        let snapshot = self.kv.snapshot().await.map_err(sql_error)?;
+        let records = snapshot.scan(store::all_dropped(), usize::MAX).await.map_err(sql_error)?;
+        drop(snapshot);
+        if !records.is_empty() {
+            // Until a drop is published, new snapshots may still read the keys.
+            self.refresh().await?;
+            let mut transaction = self.kv.begin();
+            for (key, value) in records {
+                let range = store::decode::<Dropped>(&value)?.range();
+                self.kv.drop_range(range).await.map_err(sql_error)?;
+                transaction.delete(key).map_err(sql_error)?;
+            }
+            transaction.commit().await.map_err(sql_error)?;
+        }
+        *reclaimed = sequence;
+        Ok(())
     }
 
     fn install(&self, catalog: Catalog) -> Catalog {
@@ -200,7 +233,7 @@ impl Edit<'_> {
             (store::change_key(head.sequence), store::encode(&changed)?),
         ];
         for (table, index) in dropped {
-            let record = Dropped { table, index, dropped_at: now.0 };
+            let record = Dropped { table, index };
             writes.push((store::dropped_key(&record), store::encode(&record)?));
         }
         writes

@@ -120,13 +120,6 @@ impl IdAllocator {
             .max(table.auto_increment_start))
     }
 
-    /// The next AUTO_INCREMENT value as far as this node knows without asking.
-    pub fn last_known_next(&self, table: &Table) -> u64 {
-        let block = self.blocks.lock().get(&Counter::AutoIncrement(table.id)).cloned();
-        let known = block.and_then(|block| Some(block.try_lock().ok()?.ids.start));
-        known.unwrap_or(1).max(table.auto_increment_start)
-    }
-
     fn block(&self, counter: Counter) -> Arc<Mutex<Block>> {
         self.blocks.lock().entry(counter).or_default().clone()
     }

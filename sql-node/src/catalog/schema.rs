@@ -188,6 +188,10 @@ pub struct View {
     pub columns: Vec<String>,
     /// The SQL text of the query.
     pub query: String,
+    /// The same without the name of the view's database, if it reads no other.
+    pub short_query: Option<String>,
+    /// The query does not give the columns their names.
+    pub lists_columns: bool,
     /// The database of the query's unqualified table names.
     pub default_database: Option<String>,
     pub definer: Definer,

@@ -36,13 +36,21 @@ const WRITER_SLOTS: u32 = 6;
 const TABLE_LOCKS: u32 = 7;
 pub(crate) const BATCH_JOBS: u32 = 8;
 
-/// Keys that nothing will read again once the safe point has passed `dropped_at`.
+/// Keys that the catalog no longer refers to, and that the KV nodes have yet to be told to discard.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Dropped {
     pub table: TableId,
     /// `None` for all of the table's keyspaces.
     pub index: Option<IndexId>,
-    pub dropped_at: u64,
+}
+
+impl Dropped {
+    pub fn range(&self) -> KeyRange {
+        match self.index {
+            Some(index) => KeyRange::prefixed(&keyspace(self.table.0, index.0)),
+            None => KeyRange::prefixed(&self.table.0.to_be_bytes()),
+        }
+    }
 }
 
 fn key(table: u32, parts: &[&[u8]]) -> Bytes {
@@ -75,6 +83,10 @@ pub(super) fn all_entries() -> KeyRange {
 
 pub(super) fn change_key(sequence: u64) -> Bytes {
     key(CHANGES, &[&sequence.to_be_bytes()])
+}
+
+pub(super) fn all_dropped() -> KeyRange {
+    KeyRange::prefixed(&key(DROPPED, &[]))
 }
 
 pub(super) fn dropped_key(dropped: &Dropped) -> Bytes {

@@ -4,87 +4,107 @@
 //! |-----------------------------------------------------|-----------------------|----------------|
 //! | leaves every stored row and index entry valid       | a new version         | go on          |
 //! | does, and adds indexes on columns already there     | a backfill first      | go on          |
+//! | does, and adds a check or a foreign key             | a scan first          | wait for it    |
 //! | anything else, such as a new type or primary key    | a copy under a new id | wait to the end |
 
-use std::slice;
 use std::sync::Arc;
 
 use copra_compute::{DataType, Result, TypeKind};
-use copra_kv_client::LockWait;
 
-use super::change::{self, Claim};
+use super::claim::Claim;
 use super::syntax::Alteration;
-use super::{DdlContext, alteration, backfill, column, rewrite};
-use crate::catalog::{Column, ColumnDefault, ColumnId, Index, IndexState, KeyPart, Table};
-use crate::executor::sql_error;
+use super::{DdlContext, FullName, alteration, column, job};
+use crate::catalog::{
+    Column, ColumnDefault, ColumnId, Index, IndexState, Job, KeyPart, Owner, Table,
+};
 use crate::parser::ast::TableName;
 
-/// Returns how many rows were copied.
+/// Returns how many rows were copied or checked.
 pub(super) async fn table(
     context: DdlContext<'_>,
     name: &TableName,
     changes: &[Alteration],
 ) -> Result<u64> {
-    let (database, name) = context.qualify(name)?;
-    let names = vec![(database.clone(), name.clone())];
-    let (claim, catalog) =
-        Claim::take(context.node, names, LockWait::For(context.lock_wait)).await?;
-    let outcome = async { run(context, catalog.require_table(&database, &name)?, changes).await };
-    claim.release(outcome.await).await
+    let (database, name) = context.locate(name)?;
+    let (mut names, mut renamed) = (vec![(database.clone(), name.clone())], None);
+    for change in changes {
+        match change {
+            Alteration::RenameTable(to) => renamed = Some(context.qualify(to)?),
+            Alteration::AddForeignKey(key) => names.push(key.parent_name(&database)),
+            _ => {}
+        }
+    }
+    if let (Some((to, _)), Some(owner)) = (&mut renamed, Owner::of_database(&database)) {
+        *to = owner.database(to);
+    }
+    names.extend(renamed.clone());
+    let (claim, catalog) = Claim::take(context.node, names, context.wait()).await?;
+    let outcome = async {
+        let old = catalog.require_table(&database, &name)?;
+        if let Some((to_database, to)) =
+            renamed.as_ref().filter(|to| (&to.0, &to.1) != (&database, &name))
+        {
+            super::require_free(&catalog, to_database, to)?;
+        }
+        match plan(context, &old, changes, renamed, claim.runner).await? {
+            Some(job) => {
+                job::run(context, Table { job: Some(Arc::new(job)), ..Table::clone(&old) }).await
+            }
+            None => Ok(0),
+        }
+    };
+    let outcome = outcome.await;
+    claim.release(outcome).await
 }
 
-async fn run(context: DdlContext<'_>, old: Arc<Table>, changes: &[Alteration]) -> Result<u64> {
-    let node = context.node;
-    let mut new = alteration::apply(&old, changes, context.isolated)?;
+/// `None` if the statement changes nothing.
+async fn plan(
+    context: DdlContext<'_>,
+    old: &Table,
+    changes: &[Alteration],
+    renamed: Option<FullName>,
+    runner: u64,
+) -> Result<Option<Job>> {
+    let (mut target, added_keys) = alteration::apply(old, changes, renamed, context.isolated)?;
     let sets_counter = changes
         .iter()
         .any(|change| matches!(change, Alteration::Options(set) if set.auto_increment.is_some()));
     // A counter cannot go back, but a copy has a new one.
     let lowers_counter = sets_counter
         && old.auto_increment_column().is_some()
-        && new.auto_increment_start < node.ids().next_auto_increment(&old).await?;
-    if lowers_counter || !keeps_stored_data(&old, &new) {
-        return rewrite::copy(context, &old, new, !sets_counter).await;
+        && target.auto_increment_start < context.node.ids().next_auto_increment(old).await?;
+    let copies = lowers_counter || !keeps_stored_data(old, &target);
+    if !copies && target == *old && added_keys.is_empty() {
+        return Ok(None);
     }
-    if new == *old {
-        return Ok(0);
+    for column in &mut target.columns {
+        if !copies && find_column(old, column.id).is_none() {
+            column.original_default = column::initial_value(column, 1, context.isolated)?;
+        }
     }
-    for column in new.columns.iter_mut().filter(|column| find_column(&old, column.id).is_none()) {
-        column.original_default = column::initial_value(column, 1, context.isolated)?;
-    }
-    let mut current = old.clone();
-    if let Some(interim) = with_new_indexes(&old, &new) {
-        change::retire(node, slice::from_ref(&old)).await?;
-        current = change::succeed(node, &old, interim).await?;
-        backfill::fill(context, &current).await?;
-        let filled_at = node.kv().timestamp().await.map_err(sql_error)?.ts.0;
-        new.indexes
-            .iter_mut()
-            .filter(|index| is_new(&old, index))
-            .for_each(|index| index.complete_since = filled_at);
-    }
-    change::retire(node, slice::from_ref(&current)).await?;
-    change::succeed(node, &current, new).await?;
-    Ok(0)
+    let variables = context.variables.clone();
+    Ok(Some(Job { runner, target, copies, keeps_counter: !sets_counter, added_keys, variables }))
 }
 
 pub(super) fn find_column(table: &Table, id: ColumnId) -> Option<usize> {
     table.columns.iter().position(|column| column.id == id)
 }
 
-fn is_new(old: &Table, index: &Index) -> bool {
-    index.id.0 >= old.next_index_id
+/// Whether `old` lacks one of the new table's indexes, or is still building it.
+pub(super) fn is_new(old: &Table, index: &Index) -> bool {
+    old.built_indexes().all(|built| built.id != index.id)
 }
 
 /// The old table with the new one's added indexes, write-only. `None` if there are none.
-fn with_new_indexes(old: &Table, new: &Table) -> Option<Table> {
-    let mut interim = Table { next_index_id: new.next_index_id, ..old.clone() };
+pub(super) fn with_new_indexes(old: &Table, new: &Table) -> Option<Table> {
+    let indexes = old.built_indexes().cloned().collect();
+    let mut interim = Table { next_index_id: new.next_index_id, indexes, ..old.clone() };
     for index in new.indexes.iter().filter(|index| is_new(old, index)) {
         let parts = parts_in(old, new, index)
             .expect("a change that needs no copy indexes only old columns");
         interim.indexes.push(Index { parts, state: IndexState::WriteOnly, ..index.clone() });
     }
-    interim.is_changing().then_some(interim)
+    new.indexes.iter().any(|index| is_new(old, index)).then_some(interim)
 }
 
 /// The parts of one of `new`'s keys over the columns of `old`, if those encode the same.
@@ -117,9 +137,6 @@ fn keeps_stored_data(old: &Table, new: &Table) -> bool {
     };
     new.columns.iter().all(column_is_kept)
         && new.indexes.iter().chain([&new.primary_key]).all(key_is_kept)
-        && new.checks.iter().filter(|check| check.enforced).all(|check| {
-            old.checks.iter().any(|before| before.enforced && before.condition == check.condition)
-        })
 }
 
 /// Whether an added column has the same good value in every old row.
@@ -135,7 +152,7 @@ fn has_one_initial_value(column: &Column) -> bool {
 }
 
 /// Whether every value of `from` is a value of `to`, stored in the same way.
-fn widens(from: &DataType, to: &DataType) -> bool {
+pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
     let holds_values = if from.is_integer() && to.is_integer() {
         from.kind <= to.kind
     } else {

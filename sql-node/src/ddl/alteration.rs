@@ -1,19 +1,25 @@
 //! Applies the clauses of ALTER TABLE to a definition. Nothing here touches stored rows.
 
-use copra_compute::{ErrorCode, Result, SqlError, Value};
+use copra_compute::{Collation, DataType, ErrorCode, Result, SqlError, TypeKind, Value};
 
 use super::draft::Draft;
 use super::names::{self, Named};
 use super::syntax::{Alteration, ColumnSpec, KeyKind, Position};
-use super::{check, column, qualify};
+use super::{check, column, foreign_key};
 use crate::catalog::{ColumnDefault, ColumnId, PRIMARY_KEY_NAME, Table, same_name};
 use crate::planner::Context;
 
-/// The definition that `old` has after `changes`.
+/// The definition that `old` has after `changes`, and the names of its new foreign keys. A new
+/// name for the table comes apart, as `renamed`.
 ///
 /// As in MySQL, a clause names a column by what it was called before the statement, and drops
 /// come first. So one statement can swap two names, or drop a key and add another of its name.
-pub(super) fn apply(old: &Table, changes: &[Alteration], context: &dyn Context) -> Result<Table> {
+pub(super) fn apply(
+    old: &Table,
+    changes: &[Alteration],
+    renamed: Option<(String, String)>,
+    context: &dyn Context,
+) -> Result<(Table, Vec<String>)> {
     let mut editor = Editor { old, draft: Draft::of(old), context };
     changes.iter().try_for_each(|change| editor.remove(change))?;
     if editor.draft.table.columns.is_empty()
@@ -23,10 +29,29 @@ pub(super) fn apply(old: &Table, changes: &[Alteration], context: &dyn Context) 
         return Err(SqlError::new(ErrorCode::CantRemoveAllFields, message));
     }
     changes.iter().try_for_each(|change| editor.edit(change))?;
-    editor.follow_columns()?;
     for change in changes {
-        if let Alteration::AddKey(key) = change {
-            editor.draft.add_key(key)?;
+        if let Alteration::Convert(text) = change {
+            editor.convert(text.resolve(old.collation)?)?;
+        }
+    }
+    editor.follow_columns()?;
+    foreign_key::follow_columns(old, &mut editor.draft.table)?;
+    if let Some((database, name)) = renamed {
+        names::rename_table(&mut editor.draft.table, database, name);
+    }
+    for change in changes {
+        match change {
+            Alteration::AddKey(key) => editor.draft.add_key(key)?,
+            Alteration::AddForeignKey(key) => {
+                let mut key = key.clone();
+                let database = key.parent.database.get_or_insert_with(|| old.database.clone());
+                if *database == old.database && key.parent.name == old.name {
+                    *database = editor.draft.table.database.clone();
+                    key.parent.name = editor.draft.table.name.clone();
+                }
+                editor.draft.new_foreign_keys.push(key);
+            }
+            _ => {}
         }
     }
     editor.draft.finish(context)
@@ -45,6 +70,11 @@ fn cannot_drop(name: &str) -> SqlError {
     )
 }
 
+fn no_such_check(name: &str) -> SqlError {
+    let message = format!("Check constraint '{name}' is not found in the table.");
+    SqlError::new(ErrorCode::CheckConstraintNotFound, message)
+}
+
 impl Editor<'_> {
     /// The clauses that others may depend on: drops, and the table's default collation.
     fn remove(&mut self, change: &Alteration) -> Result<()> {
@@ -58,10 +88,14 @@ impl Editor<'_> {
                 self.draft.keys.remove(self.key_position(name).ok_or_else(|| cannot_drop(name))?);
             }
             Alteration::DropCheck(name) if !self.drop_check(name) => {
-                let message = format!("Check constraint '{name}' is not found in the table.");
-                return Err(SqlError::new(ErrorCode::CheckConstraintNotFound, message));
+                return Err(no_such_check(name));
             }
-            Alteration::DropConstraint(name) if !self.drop_check(name) => {
+            Alteration::DropForeignKey(name) if !self.drop_foreign_key(name) => {
+                return Err(cannot_drop(name));
+            }
+            Alteration::DropConstraint(name)
+                if !self.drop_check(name) && !self.drop_foreign_key(name) =>
+            {
                 let unique = self
                     .key_position(name)
                     .filter(|&key| self.draft.keys[key].spec.kind != KeyKind::Plain);
@@ -73,7 +107,7 @@ impl Editor<'_> {
                 };
                 self.draft.keys.remove(unique.ok_or_else(missing)?);
             }
-            Alteration::Options(options) => self.draft.set_options(options)?,
+            Alteration::Options(options) => self.draft.set_options(options, self.context.eval())?,
             _ => {}
         }
         Ok(())
@@ -104,19 +138,22 @@ impl Editor<'_> {
                 };
             }
             Alteration::RenameKey { old_name, new_name } => {
-                let Some(at) =
-                    self.key_position(old_name).filter(|_| !same_name(old_name, PRIMARY_KEY_NAME))
-                else {
-                    let message =
-                        format!("Key '{old_name}' doesn't exist in table '{}'", self.old.name);
-                    return Err(SqlError::new(ErrorCode::KeyDoesNotExist, message));
-                };
-                self.draft.keys[at].spec.name = Some(new_name.clone());
+                let at = self
+                    .key_position(old_name)
+                    .filter(|_| !same_name(old_name, PRIMARY_KEY_NAME))
+                    .ok_or_else(|| self.unknown_key(old_name))?;
+                let key = &mut self.draft.keys[at].spec;
+                (key.name, key.implicit) = (Some(new_name.clone()), false);
+            }
+            Alteration::SetKeyVisible { name, visible } => {
+                let at = self.key_position(name).ok_or_else(|| self.unknown_key(name))?;
+                self.draft.keys[at].spec.invisible = !visible;
             }
             Alteration::AddCheck(check) => self.draft.new_checks.push(check.clone()),
-            Alteration::RenameTable(name) => {
-                let (database, name) = qualify(name, self.context.database())?;
-                check::rename_table(&mut self.draft.table, database, name);
+            Alteration::EnforceCheck { name, enforced } => {
+                let mut checks = self.draft.table.checks.iter_mut();
+                let check = checks.find(|check| same_name(&check.name, name));
+                check.ok_or_else(|| no_such_check(name))?.enforced = *enforced;
             }
             _ => {}
         }
@@ -140,6 +177,31 @@ impl Editor<'_> {
             Some(Position::After(name)) => self.present_column(name)? + 1,
         };
         self.draft.insert_column(at, column)
+    }
+
+    /// Gives the table and every column that holds text a collation.
+    fn convert(&mut self, collation: Collation) -> Result<()> {
+        self.draft.table.collation = collation;
+        for column in &mut self.draft.table.columns {
+            let data_type = &mut column.data_type;
+            if !data_type.has_collation() || data_type.collation == Collation::Binary {
+                continue;
+            }
+            let chars = data_type.length / data_type.collation.max_char_bytes();
+            let bytes = chars.saturating_mul(collation.max_char_bytes());
+            // The column must still hold as many characters.
+            if data_type.kind == TypeKind::Text {
+                data_type.length = DataType::text(bytes).length;
+            } else if data_type.kind == TypeKind::VarChar {
+                let bytes = data_type.length * collation.max_char_bytes();
+                if bytes > DataType::TEXT_BYTES {
+                    *data_type = DataType::text(bytes).with_nullable(data_type.nullable);
+                }
+            }
+            data_type.collation = collation;
+            data_type.validate(&column.name)?;
+        }
+        Ok(())
     }
 
     /// Makes the old keys and checks follow the columns that were renamed, changed or dropped.
@@ -210,6 +272,16 @@ impl Editor<'_> {
             ErrorCode::BadField,
             format!("Unknown column '{name}' in '{}'", self.old.name),
         )
+    }
+
+    fn unknown_key(&self, name: &str) -> SqlError {
+        let message = format!("Key '{name}' doesn't exist in table '{}'", self.old.name);
+        SqlError::new(ErrorCode::KeyDoesNotExist, message)
+    }
+
+    fn drop_foreign_key(&mut self, name: &str) -> bool {
+        let keys = &mut self.draft.table.foreign_keys;
+        keys.iter().position(|key| same_name(&key.name, name)).map(|at| keys.remove(at)).is_some()
     }
 
     fn key_position(&self, name: &str) -> Option<usize> {

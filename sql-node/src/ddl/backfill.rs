@@ -1,8 +1,9 @@
 //! Fills new indexes from the rows, and checks indexes against the rows.
 //!
-//! A backfill starts once every writer maintains the indexes. It takes the keys of the rows from a
-//! snapshot, but indexes each row's newest version, under the row's lock. So it acts as one more
-//! writer, and neither revives a deleted row's entry nor misses an update.
+//! A backfill starts once every writer maintains the indexes. It makes the entries of some rows from
+//! a snapshot and writes them in bulk, except where a writer has touched the key since. Those rows
+//! it indexes again from their newest versions, under their locks, as one more writer. So it neither
+//! revives a deleted row's entry nor misses an update, and every entry belongs to a live row.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,34 +11,28 @@ use std::time::Duration;
 use bytes::Bytes;
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_kv_client::{LockWait, Snapshot};
+use copra_proto::metadata::KeyRange;
 use foldhash::HashSet;
 use tokio::time::{Instant, sleep};
 
 use super::DdlContext;
-use super::scan::Scan;
+use super::scan::{Bulk, Scan, count_keys};
 use crate::catalog::{Index, IndexId, IndexState, Table};
 use crate::executor::{TableCodec, sql_error};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PASSES: usize = 3;
+const LOCKED_ROWS: usize = 1024;
 
 /// Completes the table's write-only indexes.
 pub(super) async fn fill(context: DdlContext<'_>, table: &Arc<Table>) -> Result<()> {
     let indexes: Vec<_> =
         table.indexes.iter().filter(|index| index.state == IndexState::WriteOnly).collect();
-    let unique: Vec<_> = indexes.iter().copied().filter(|index| index.unique).collect();
-    let snapshot = || async { context.node.kv().snapshot().await.map_err(sql_error) };
     let backfill =
         Backfill { context, table, codec: TableCodec::new(table.clone()), indexes: &indexes };
     for _ in 0..MAX_PASSES {
-        let mut scan = Scan::new(snapshot().await?, table, IndexId::PRIMARY);
-        while let Some(pairs) = scan.next().await? {
-            backfill.index_rows(&pairs.into_iter().map(|(key, _)| key).collect::<Vec<_>>()).await?;
-        }
-        // While a unique index is partial, a new row can take the key of an old one that is not in
-        // it yet, and then lose the entry when the old row is deleted. Once every row has its own
-        // entry, that cannot happen again.
-        if unique.is_empty() || find_fault(snapshot().await?, table, &unique).await?.is_none() {
+        backfill.pass().await?;
+        if backfill.is_complete().await? {
             return Ok(());
         }
     }
@@ -53,6 +48,57 @@ struct Backfill<'a> {
 }
 
 impl Backfill<'_> {
+    /// Each bulk has a snapshot of its own, so that a long backfill holds no history back.
+    async fn pass(&self) -> Result<()> {
+        let mut snapshot = self.context.snapshot().await?;
+        let mut scan = Scan::new(snapshot.clone(), self.table, IndexId::PRIMARY);
+        let mut rows = 0;
+        loop {
+            let mut bulk = Bulk::default();
+            while !bulk.is_full() {
+                let Some(pairs) = scan.next().await? else { break };
+                for (_, value) in &pairs {
+                    let row = self.codec.decode(value)?;
+                    self.indexes
+                        .iter()
+                        .for_each(|index| bulk.push(self.codec.index_entry(index, &row)));
+                }
+                rows += pairs.len() as u64;
+                self.context.report("indexing", rows)?;
+            }
+            let is_last = !bulk.is_full();
+            let contested = bulk.write(&snapshot).await?;
+            let keys = contested
+                .iter()
+                .map(|(_, value)| Ok(self.codec.row_key(&self.codec.decode(value)?)));
+            let mut keys = keys.collect::<Result<Vec<_>>>()?;
+            keys.sort_unstable();
+            keys.dedup();
+            for keys in keys.chunks(LOCKED_ROWS) {
+                self.index_rows(keys).await?;
+            }
+            if is_last {
+                return Ok(());
+            }
+            snapshot = self.context.snapshot().await?;
+            scan.move_to(snapshot.clone());
+        }
+    }
+
+    /// While a unique index is partial, a new row can take the key of an old one that is not in it
+    /// yet, and then lose the entry when the old row is deleted. Once there are as many entries as
+    /// rows, every row has its own, and that cannot happen again.
+    async fn is_complete(&self) -> Result<bool> {
+        let snapshot = self.context.snapshot().await?;
+        let count = |index| count_keys(&snapshot, KeyRange::prefixed(&self.table.keyspace(index)));
+        for index in self.indexes {
+            if index.unique && count(index.id).await? != count(IndexId::PRIMARY).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Never waits while it holds a lock, so that no user's transaction can deadlock with it. A
     /// batch that meets a lock is halved, down to one row, which can queue.
     async fn index_rows(&self, mut keys: &[Bytes]) -> Result<()> {

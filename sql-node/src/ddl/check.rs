@@ -2,9 +2,10 @@
 
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 
-use super::names::{self, Named};
+use super::names::{self, Generated, Named};
+use super::spelling;
 use super::syntax::CheckSpec;
-use crate::catalog::{Check, Table, same_name};
+use crate::catalog::{Check, ReferentialAction, Table, same_name};
 use crate::parser;
 use crate::planner::{self, Context};
 
@@ -24,41 +25,22 @@ pub(super) fn add_all(table: &mut Table, specs: &[CheckSpec], context: &dyn Cont
     for check in &table.checks {
         validate(check, None, table, context)?;
     }
-    let stem = generated_stem(&table.name);
-    let numbers =
-        table.checks.iter().filter_map(|check| check.name.strip_prefix(&stem)?.parse::<u32>().ok());
-    let mut last_number = u64::from(numbers.max().unwrap_or(0));
+    let existing = table.checks.iter().map(|check| &*check.name);
+    let mut generated = Generated::after(&table.name, names::CHECK_INFIX, existing);
     for spec in specs {
-        let name = spec.name.clone().unwrap_or_else(|| {
-            last_number += 1;
-            format!("{stem}{last_number}")
-        });
+        let name = spec.name.clone().unwrap_or_else(|| generated.next_name());
         names::validate(Named::Check, &name)?;
         if table.checks.iter().any(|check| same_name(&check.name, &name)) {
             let message = format!("Duplicate check constraint name '{name}'.");
             return Err(SqlError::new(ErrorCode::CheckConstraintDupName, message));
         }
-        let check = Check { name, condition: spec.condition.clone(), enforced: spec.enforced };
+        let mut check = Check { name, condition: spec.condition.clone(), enforced: spec.enforced };
         validate(&check, spec.column.as_deref(), table, context)?;
+        check.condition = spelling::stored_expr(&check.condition);
         table.checks.push(check);
     }
-    table.checks.sort_by(|a, b| a.name.cmp(&b.name));
+    table.checks.sort_by_key(|check| check.name.to_lowercase());
     Ok(())
-}
-
-fn generated_stem(table: &str) -> String {
-    format!("{table}_chk_")
-}
-
-/// Renames a table, and with it the checks that were named after it.
-pub(super) fn rename_table(table: &mut Table, database: String, name: String) {
-    let old_stem = generated_stem(&table.name);
-    for check in &mut table.checks {
-        if let Some(number) = check.name.strip_prefix(&old_stem) {
-            check.name = generated_stem(&name) + number;
-        }
-    }
-    (table.database, table.name) = (database, name);
 }
 
 fn validate(
@@ -94,6 +76,19 @@ fn validate(
             ErrorCode::ColumnCheckConstraintReferencesOtherColumn,
             "references another column",
         ));
+    }
+    for key in &table.foreign_keys {
+        let is_set =
+            key.on_update.changes_children() || key.on_delete == ReferentialAction::SetNull;
+        let mut own = key.columns.iter().map(|&position| &table.columns[position]);
+        if is_set && let Some(column) = own.find(|column| columns.contains(column)) {
+            let message = format!(
+                "Column '{}' cannot be used in a check constraint '{}': needed in a foreign key \
+                 constraint '{}' referential action.",
+                column.name, check.name, key.name
+            );
+            return Err(SqlError::new(ErrorCode::CheckConstraintUsesFkActionColumn, message));
+        }
     }
     if columns.iter().any(|column| column.auto_increment) {
         let fault = "cannot refer to an auto-increment column";

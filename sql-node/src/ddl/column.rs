@@ -6,6 +6,7 @@ use copra_compute::{
 };
 
 use super::names::{self, Named};
+use super::spelling;
 use super::syntax::{ColumnSpec, DefaultSpec, TypeName, TypeSpec};
 use crate::catalog::{Column, ColumnDefault, ColumnId};
 use crate::parser;
@@ -42,6 +43,8 @@ pub(super) fn define(
         auto_increment: spec.auto_increment,
         on_update_now: spec.on_update_now.is_some(),
         comment: spec.comment.clone(),
+        names_collation: spec.data_type.text.charset.is_some()
+            || spec.data_type.text.collation.is_some(),
         ..Column::new(id, name.clone(), data_type)
     };
     if let Some(spec) = &spec.default {
@@ -158,6 +161,10 @@ fn data_type(
         data_type.collation = collation;
     }
     data_type.validate(column)?;
+    if spec.zerofill {
+        let declared = length.filter(|&width| width > 0 && data_type.is_integer());
+        data_type.zerofill_width = declared.unwrap_or(data_type.display_chars()) as u8;
+    }
     Ok(data_type)
 }
 
@@ -193,7 +200,7 @@ pub(super) fn default(
                     _ => error,
                 },
             )?;
-            return Ok(ColumnDefault::Expression(text.clone()));
+            return Ok(ColumnDefault::Expression(spelling::stored_expr(text)));
         }
     };
     let eval = EvalContext { strict: true, ..context.eval().detached() };
@@ -208,6 +215,12 @@ pub(super) fn default(
     if matches!(data_type.kind, TypeKind::Text | TypeKind::Json) {
         let message =
             format!("BLOB, TEXT, GEOMETRY or JSON column '{name}' can't have a default value");
+        // Old schemas give TEXT the default '', which MySQL drops outside strict mode.
+        if value.as_str() == Some("") && !eval.sql_mode.is_strict() {
+            context.eval().warn(ErrorCode::BlobCantHaveDefault, message);
+            let implied = data_type.nullable.then_some(ColumnDefault::Value(Value::Null));
+            return Ok(implied.unwrap_or(ColumnDefault::None));
+        }
         return Err(SqlError::new(ErrorCode::BlobCantHaveDefault, message));
     }
     if column.auto_increment {

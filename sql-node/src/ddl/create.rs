@@ -2,17 +2,32 @@
 
 use copra_compute::{Collation, DataType, Decimal, ErrorCode, Result, TypeKind};
 
+use super::claim::Claim;
 use super::draft::Draft;
-use super::names::{self, Named};
+use super::foreign_key::Linking;
+use super::names::{self, Generated, Named};
+use super::private::{self, Ownership};
 use super::syntax::CreateTable;
-use super::{DdlContext, check, require_free};
+use super::{DdlContext, FullName, change, require_free, validation};
 use crate::catalog::{Catalog, Column, ColumnDefault, ColumnId, IndexState, Table, same_name};
 use crate::parser::ast::{ColumnName, Insert, InsertSource, TableName};
 use crate::session::ResultColumn;
 use crate::{parser, planner};
 
-/// Returns the INSERT that fills the table, if it was made from a query.
-pub(super) async fn table(context: DdlContext<'_>, create: &CreateTable) -> Result<Option<Insert>> {
+/// The table of a CREATE TABLE ... SELECT, which is private until it is filled and published.
+/// Dropping this drops the table.
+pub struct Unpublished {
+    /// The statement that fills it.
+    pub insert: Insert,
+    table: Table,
+    private: Table,
+    _ownership: Ownership,
+}
+
+pub(super) async fn table(
+    context: DdlContext<'_>,
+    create: &CreateTable,
+) -> Result<Option<Unpublished>> {
     let (database, name) = context.qualify(&create.name)?;
     let catalog = context.node.catalog().cached();
     let query = create.query.as_deref().map(parser::parse_query).transpose()?;
@@ -21,8 +36,15 @@ pub(super) async fn table(context: DdlContext<'_>, create: &CreateTable) -> Resu
     let selected = selected.unwrap_or_default();
 
     let collation = catalog.require_database(&database)?.collation;
-    let mut draft = Draft::of(&Table::blank(database.clone(), name.clone(), collation));
-    draft.set_options(&create.options)?;
+    let mut blank = Table::blank(database.clone(), name.clone(), collation);
+    if create.temporary {
+        make_temporary(context, &mut blank)?;
+    }
+    if !is_free(context, &catalog, &blank, create.if_not_exists)? {
+        return Ok(None);
+    }
+    let mut draft = Draft::of(&blank);
+    draft.set_options(&create.options, context.session.eval())?;
     // The columns that only the definition names come first, and then the query's.
     let declared = &create.elements.columns;
     for spec in declared {
@@ -46,61 +68,151 @@ pub(super) async fn table(context: DdlContext<'_>, create: &CreateTable) -> Resu
     }
     create.elements.keys.iter().try_for_each(|key| draft.add_key(key))?;
     draft.new_checks = create.elements.checks.clone();
-    let table = draft.finish(context.isolated)?;
+    if !create.options.names_plain_engine() {
+        draft.new_foreign_keys = create.elements.foreign_keys.clone();
+    } else if !create.elements.foreign_keys.is_empty() {
+        let message = "The foreign keys are ignored, as the chosen engine ignores them in MySQL";
+        context.session.eval().note(ErrorCode::IllegalCreateOption, message);
+    }
+    let (mut table, added_keys) = draft.finish(context.isolated)?;
+    identify(context, &mut table).await?;
+    let Some(query) = query else {
+        return store(context, table, None, create.if_not_exists).await.map(|()| None);
+    };
 
-    let created = store(context, table, create.if_not_exists).await?;
-    Ok(query.filter(|_| created).map(|query| Insert {
-        table: TableName { database: Some(database), name },
-        columns: Some(
-            selected
-                .into_iter()
-                .map(|column| ColumnName { table: None, name: column.name })
-                .collect(),
-        ),
+    Linking { old: None, added_keys: &added_keys, checks: context.checks_keys() }
+        .link(&catalog, &mut table)?;
+    let ownership = Ownership::new(context.node);
+    let private = Table {
+        database: ownership.owner.database(&database),
+        private_until_ms: Some(private::lease_end(context.node)),
+        foreign_keys: Vec::new(),
+        ..table.clone()
+    };
+    let mut edit = context.node.catalog().edit().await?;
+    edit.put_table(private.clone())?;
+    edit.commit().await?;
+    let columns = selected.into_iter().map(|column| ColumnName { table: None, name: column.name });
+    let insert = Insert {
+        table: TableName { database: Some(private.database.clone()), name },
+        columns: Some(columns.collect()),
         source: InsertSource::Query(Box::new(query)),
-        replace: false,
-        ignore: false,
+        replace: create.replace,
+        ignore: create.ignore,
         row_alias: None,
         on_duplicate: Vec::new(),
-    }))
+    };
+    Ok(Some(Unpublished { insert, table, private, _ownership: ownership }))
+}
+
+/// Gives a table that has been filled its name.
+pub async fn publish(context: DdlContext<'_>, filled: Unpublished) -> Result<()> {
+    let Unpublished { mut table, private, _ownership, .. } = filled;
+    if table.is_private() {
+        table.private_until_ms = Some(private::lease_end(context.node));
+    } else {
+        table.primary_key.complete_since = context.now().await?;
+    }
+    store(context, table, Some(&private), false).await
 }
 
 pub(super) async fn like(
     context: DdlContext<'_>,
     name: &TableName,
+    temporary: bool,
     if_not_exists: bool,
     source: &TableName,
 ) -> Result<()> {
-    let (source_database, source_name) = context.qualify(source)?;
+    let (source_database, source_name) = context.locate(source)?;
     let source = context.node.catalog().cached().require_table(&source_database, &source_name)?;
+    let (database, name) = context.qualify(name)?;
     let mut table = Table {
+        database,
+        name,
         version: 1,
         retiring: false,
         copying_to: None,
+        job: None,
+        private_until_ms: None,
+        foreign_keys: Vec::new(),
         auto_increment_start: 1,
         ..Table::clone(&source)
     };
     table.indexes.retain(|index| index.state == IndexState::Public);
-    table
-        .indexes
-        .iter_mut()
-        .chain([&mut table.primary_key])
-        .for_each(|index| index.complete_since = 0);
-    let (database, name) = context.qualify(name)?;
-    check::rename_table(&mut table, database, name);
-    store(context, table, if_not_exists).await.map(drop)
+    for index in table.indexes.iter_mut().chain([&mut table.primary_key]) {
+        index.complete_since = 0;
+    }
+    let mut generated = Generated::after(&table.name, names::CHECK_INFIX, std::iter::empty());
+    table.checks.iter_mut().for_each(|check| check.name = generated.next_name());
+    if temporary {
+        make_temporary(context, &mut table)?;
+    }
+    identify(context, &mut table).await?;
+    store(context, table, None, if_not_exists).await
 }
 
-/// Gives the table an id and stores it. False if IF NOT EXISTS found the name taken.
-async fn store(context: DdlContext<'_>, table: Table, if_not_exists: bool) -> Result<bool> {
-    let mut edit = context.node.catalog().edit().await?;
-    if let Err(error) = require_free(edit.catalog(), &table.database, &table.name) {
-        let tolerated = if_not_exists && error.code == ErrorCode::TableExists;
-        return context.tolerate(error, tolerated).map(|()| false);
+fn make_temporary(context: DdlContext, table: &mut Table) -> Result<()> {
+    context.node.catalog().cached().require_database(&table.database)?;
+    let owner =
+        context.owner.expect("a session becomes an owner before it makes a temporary table");
+    table.database = owner.database(&table.database);
+    table.private_until_ms = Some(private::lease_end(context.node));
+    Ok(())
+}
+
+async fn identify(context: DdlContext<'_>, table: &mut Table) -> Result<()> {
+    table.id = context.node.ids().table_id().await?;
+    table.created_ms = context.node.env().wall_ms();
+    Ok(())
+}
+
+/// False if IF NOT EXISTS finds the name taken.
+fn is_free(
+    context: DdlContext,
+    catalog: &Catalog,
+    table: &Table,
+    if_not_exists: bool,
+) -> Result<bool> {
+    let Err(error) = require_free(catalog, &table.database, &table.name) else { return Ok(true) };
+    let tolerated = if_not_exists && error.code == ErrorCode::TableExists;
+    context.tolerate(error, tolerated).map(|()| false)
+}
+
+/// `private` is the table that holds the new one's rows, if it has any.
+async fn store(
+    context: DdlContext<'_>,
+    mut table: Table,
+    private: Option<&Table>,
+    if_not_exists: bool,
+) -> Result<()> {
+    let node = context.node;
+    let added_keys: Vec<_> = table.foreign_keys.iter().map(|key| key.name.clone()).collect();
+    let linking = Linking { old: None, added_keys: &added_keys, checks: context.checks_keys() };
+    let mut names: Vec<FullName> = vec![(table.database.clone(), table.name.clone())];
+    for key in &table.foreign_keys {
+        names.push((key.parent_database.clone(), key.parent_table.clone()));
     }
-    let (id, created_ms) = (context.node.ids().table_id().await?, context.node.env().wall_ms());
-    edit.put_table(Table { id, created_ms, ..table })?;
-    edit.commit().await.map(|()| true)
+    let (claim, catalog) = Claim::take(node, names, context.wait()).await?;
+    let outcome = async {
+        linking.link(&catalog, &mut table)?;
+        let parents = linking.new_parents(&catalog, &table);
+        change::retire(node, &parents).await?;
+        if private.is_some() {
+            validation::run(context, &catalog, &table, Some(&table), linking).await?;
+        }
+        let mut edit = node.catalog().edit().await?;
+        change::renew(&mut edit, &parents)?;
+        if is_free(context, edit.catalog(), &table, if_not_exists)? {
+            linking.link(edit.catalog(), &mut table)?;
+            if let Some(private) = private {
+                let key = edit.catalog().require_relation(&private.database, &private.name)?.key();
+                edit.remove(key)?;
+            }
+            edit.put_table(table)?;
+        }
+        edit.commit().await
+    };
+    claim.release(outcome.await).await
 }
 
 /// The column that holds a result column's values.

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use copra_compute::{ErrorCode, Result, SqlError};
-use copra_kv_client::LockWait;
 
-use super::change::{self, Claim};
+use super::claim::Claim;
 use super::names::{self, Named};
 use super::syntax::TextOptions;
-use super::{DdlContext, current_database, refuse_system_database};
+use super::{DdlContext, change, current_database, foreign_key, refuse_system_database};
 use crate::catalog::{Catalog, Database, Entry, EntryKey, Relation, Table};
 
 pub(super) async fn create(
@@ -54,8 +53,7 @@ pub(super) async fn drop(context: DdlContext<'_>, name: &str, if_exists: bool) -
                 .map(|()| 0);
         }
         let names = table_names(&catalog, name);
-        let (claim, catalog) =
-            Claim::take(context.node, names.clone(), LockWait::For(context.lock_wait)).await?;
+        let (claim, catalog) = Claim::take(context.node, names.clone(), context.wait()).await?;
         let outcome = if table_names(&catalog, name) == names {
             drop_claimed(context, name, &catalog).await
         } else {
@@ -86,6 +84,9 @@ fn table_names(catalog: &Catalog, database: &str) -> Vec<(String, String)> {
 
 async fn drop_claimed(context: DdlContext<'_>, name: &str, catalog: &Catalog) -> Result<u64> {
     let doomed = tables(catalog, name);
+    if context.checks_keys() {
+        foreign_key::require_droppable(catalog, &doomed)?;
+    }
     change::retire(context.node, &doomed).await?;
     let mut edit = context.node.catalog().edit().await?;
     for table in &doomed {

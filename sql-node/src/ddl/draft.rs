@@ -8,8 +8,8 @@ use copra_compute::{DataType, ErrorCode, Result, SqlError, TypeKind, Value};
 use foldhash::HashSet;
 
 use super::names::{self, Named};
-use super::syntax::{CheckSpec, ColumnSpec, KeyKind, KeyPartSpec, KeySpec, TableOptions};
-use super::{check, column, key};
+use super::syntax::{CheckSpec, ColumnSpec, ForeignKeySpec, KeyKind, KeyPartSpec, KeySpec};
+use super::{check, column, foreign_key, key};
 use crate::catalog::{
     Column, ColumnDefault, ColumnId, Index, IndexId, KeyPart, PRIMARY_KEY_NAME, Table, same_name,
 };
@@ -27,6 +27,9 @@ pub(super) struct Draft {
     pub table: Table,
     pub keys: Vec<DraftKey>,
     pub new_checks: Vec<CheckSpec>,
+    pub new_foreign_keys: Vec<ForeignKeySpec>,
+    /// The statement's `ORDER BY (...)`.
+    pub sort_key: Option<Vec<KeyPartSpec>>,
     row_id: Option<Column>,
     /// Columns that this statement declared with NULL, which rules them out of a primary key.
     declared_null: Vec<(ColumnId, SqlError)>,
@@ -50,8 +53,8 @@ impl Draft {
                 prefix: part.prefix.map(u64::from),
                 descending: part.descending,
             };
-            let kind = match (index.id, index.unique) {
-                (IndexId::PRIMARY, _) => KeyKind::Primary,
+            let kind = match (index.is_primary(), index.unique) {
+                (true, _) => KeyKind::Primary,
                 (_, true) => KeyKind::Unique,
                 (_, false) => KeyKind::Plain,
             };
@@ -61,6 +64,9 @@ impl Draft {
                 name: Some(index.name.clone()),
                 parts,
                 comment: index.comment.clone(),
+                implicit: index.implicit,
+                names_btree: index.names_btree,
+                invisible: index.invisible,
             };
             DraftKey { spec, built: Some(index.clone()) }
         };
@@ -68,18 +74,15 @@ impl Draft {
             source.declared_keys().filter(|index| !index.parts.is_empty()).map(draft_key).collect();
         let mut table = source.clone();
         let row_id = table.columns.pop_if(|column| column.hidden);
-        Self { table, keys, new_checks: Vec::new(), row_id, declared_null: Vec::new() }
-    }
-
-    pub fn set_options(&mut self, options: &TableOptions) -> Result<()> {
-        let table = &mut self.table;
-        table.collation = options.text.resolve(table.collation)?;
-        table.auto_increment_start =
-            options.auto_increment.unwrap_or(table.auto_increment_start).max(1);
-        if let Some(comment) = &options.comment {
-            table.comment = comment.clone();
+        Self {
+            table,
+            keys,
+            new_checks: Vec::new(),
+            new_foreign_keys: Vec::new(),
+            sort_key: None,
+            row_id,
+            declared_null: Vec::new(),
         }
-        Ok(())
     }
 
     pub fn new_column_id(&mut self) -> ColumnId {
@@ -111,7 +114,12 @@ impl Draft {
         Ok(())
     }
 
+    /// Of an implicit key and another that starts with its columns, only one is kept.
     pub fn add_key(&mut self, spec: &KeySpec) -> Result<()> {
+        self.keys.retain(|key| !(key.spec.implicit && key::serves(spec, &key.spec)));
+        if spec.implicit && self.keys.iter().any(|key| key::serves(&key.spec, spec)) {
+            return Ok(());
+        }
         if self.keys.len() >= MAX_KEYS {
             let message = format!("Too many keys specified; max {MAX_KEYS} keys allowed");
             return Err(SqlError::new(ErrorCode::TooManyKeys, message));
@@ -120,7 +128,8 @@ impl Draft {
         Ok(())
     }
 
-    pub fn finish(mut self, context: &dyn Context) -> Result<Table> {
+    /// Also returns the names of the new foreign keys.
+    pub fn finish(mut self, context: &dyn Context) -> Result<(Table, Vec<String>)> {
         names::validate(Named::Table, &self.table.name)?;
         if self.table.columns.is_empty() {
             return Err(SqlError::new(
@@ -134,12 +143,15 @@ impl Draft {
         {
             return Err(duplicate_column(&column.name));
         }
+        self.apply_sort_key()?;
         self.finish_primary_key()?;
         self.finish_indexes()?;
         validate_auto_increment(&self.table)?;
         validate_row_size(self.table.visible_columns())?;
+        let added_keys = foreign_key::add_all(&mut self.table, &self.new_foreign_keys)?;
         check::add_all(&mut self.table, &self.new_checks, context)?;
-        Ok(self.table)
+        self.validate_unique_mode()?;
+        Ok((self.table, added_keys))
     }
 
     fn finish_primary_key(&mut self) -> Result<()> {
@@ -148,24 +160,12 @@ impl Draft {
         if second.is_some() {
             return Err(SqlError::new(ErrorCode::MultiplePriKey, "Multiple primary key defined"));
         }
-        let Some(key) = first else {
-            let row_id = self.row_id.take().unwrap_or_else(|| Column {
-                hidden: true,
-                ..Column::new(
-                    self.new_column_id(),
-                    ROW_ID_NAME.into(),
-                    DataType::bigint().not_null(),
-                )
-            });
-            self.table.primary_key.parts =
-                vec![KeyPart { column: self.table.columns.len(), prefix: None, descending: false }];
-            self.table.columns.push(row_id);
-            return Ok(());
-        };
-        let parts = key::parts(&key.spec, &self.table)?;
-        if parts.iter().any(|part| part.prefix.is_some()) {
-            return Err(SqlError::unsupported("a prefix of a column in a primary key"));
+        let spec = first.map(|key| key.spec.clone()).unwrap_or_default();
+        if spec.invisible {
+            let message = "A primary key index cannot be invisible";
+            return Err(SqlError::new(ErrorCode::PkIndexCantBeInvisible, message));
         }
+        let mut parts = key::parts(&spec, &self.table)?;
         for part in &parts {
             let column = &mut self.table.columns[part.column];
             if let Some((_, refusal)) = self.declared_null.iter().find(|(id, _)| *id == column.id) {
@@ -176,23 +176,40 @@ impl Draft {
                 column.default = ColumnDefault::None;
             }
         }
-        self.table.primary_key.parts = parts;
-        self.table.primary_key.comment = key.spec.comment.clone();
+        // A prefix cannot lead back to a row, so such a key is an index over hidden row ids.
+        if parts.is_empty() || parts.iter().any(|part| part.prefix.is_some()) {
+            let row_id = self.row_id.take().unwrap_or_else(|| Column {
+                hidden: true,
+                ..Column::new(
+                    self.new_column_id(),
+                    ROW_ID_NAME.into(),
+                    DataType::bigint().not_null(),
+                )
+            });
+            parts =
+                vec![KeyPart { column: self.table.columns.len(), prefix: None, descending: false }];
+            self.table.columns.push(row_id);
+        }
+        let key = &mut self.table.primary_key;
+        (key.parts, key.comment, key.names_btree) = (parts, spec.comment, spec.names_btree);
         Ok(())
     }
 
     fn finish_indexes(&mut self) -> Result<()> {
         let mut indexes: Vec<Index> = Vec::new();
-        for DraftKey { spec, built } in
-            self.keys.iter().filter(|key| key.spec.kind != KeyKind::Primary)
-        {
+        for DraftKey { spec, built } in &self.keys {
+            let is_primary = spec.kind == KeyKind::Primary;
+            if is_primary && self.table.row_id_column().is_none() {
+                continue;
+            }
             let parts = key::parts(spec, &self.table)?;
             let name = match &spec.name {
+                _ if is_primary => PRIMARY_KEY_NAME.into(),
                 Some(name) => name.clone(),
                 None => self.free_key_name(&self.table.columns[parts[0].column].name, &indexes),
             };
             names::validate(Named::Index, &name)?;
-            if same_name(&name, PRIMARY_KEY_NAME) {
+            if !is_primary && same_name(&name, PRIMARY_KEY_NAME) {
                 return Err(SqlError::new(
                     ErrorCode::WrongNameForIndex,
                     format!("Incorrect index name '{name}'"),
@@ -204,16 +221,20 @@ impl Draft {
                     format!("Duplicate key name '{name}'"),
                 ));
             }
-            indexes.push(match built {
+            let index = match built.as_ref().filter(|index| index.id != IndexId::PRIMARY) {
                 Some(index) => Index { name, parts, ..index.clone() },
                 None => {
                     let id = IndexId(self.table.next_index_id);
                     self.table.next_index_id += 1;
-                    Index {
-                        comment: spec.comment.clone(),
-                        ..Index::new(id, name, spec.kind == KeyKind::Unique, parts)
-                    }
+                    Index::new(id, name, spec.kind != KeyKind::Plain, parts)
                 }
+            };
+            indexes.push(Index {
+                comment: spec.comment.clone(),
+                implicit: spec.implicit,
+                names_btree: spec.names_btree,
+                invisible: spec.invisible,
+                ..index
             });
         }
         // MySQL's order, which decides the row that an upsert meets first.
@@ -221,7 +242,7 @@ impl Draft {
         indexes.sort_by_key(|index| {
             let nullable = index.parts.iter().any(|part| columns[part.column].data_type.nullable);
             let prefixed = index.parts.iter().any(|part| part.prefix.is_some());
-            (!index.unique, index.unique && nullable, index.unique && prefixed)
+            (!index.is_primary(), !index.unique, index.unique && nullable, index.unique && prefixed)
         });
         self.table.indexes = indexes;
         Ok(())

@@ -4,7 +4,7 @@ use copra_compute::{DataType, ErrorCode, Result, SqlError, TypeKind};
 
 use super::draft::duplicate_column;
 use super::syntax::{KeyPartSpec, KeySpec};
-use crate::catalog::{KeyPart, Table};
+use crate::catalog::{KeyPart, Table, same_name};
 
 /// InnoDB's limits.
 const MAX_KEY_PARTS: usize = 16;
@@ -35,6 +35,14 @@ pub(super) fn parts(spec: &KeySpec, table: &Table) -> Result<Vec<KeyPart>> {
         return Err(SqlError::new(ErrorCode::TooLongKey, message));
     }
     Ok(parts)
+}
+
+/// Whether `key` starts with all the parts of `other`.
+pub(super) fn serves(key: &KeySpec, other: &KeySpec) -> bool {
+    let is_same = |(a, b): (&KeyPartSpec, &KeyPartSpec)| {
+        same_name(&a.column, &b.column) && (a.prefix, a.descending) == (b.prefix, b.descending)
+    };
+    key.parts.len() >= other.parts.len() && key.parts.iter().zip(&other.parts).all(is_same)
 }
 
 fn part(spec: &KeyPartSpec, table: &Table) -> Result<KeyPart> {

@@ -3,44 +3,42 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, SqlMode, Target, Value, assign};
-use copra_kv_client::KvError;
+use copra_compute::{DataType, ErrorCode, Result, SqlError, SqlMode, Target, Value, assign};
+use copra_kv_client::Snapshot;
 
 use super::alter::find_column;
-use super::scan::Scan;
-use super::{DdlContext, change, check, column};
-use crate::catalog::{Column, ColumnDefault, Index, IndexId, Table};
+use super::scan::{Bulk, Scan};
+use super::{DdlContext, column};
+use crate::catalog::{Column, ColumnDefault, IndexId, Table};
 use crate::executor::{TableCodec, sql_error};
 
-/// Returns how many rows were copied. Without `keep_counter`, AUTO_INCREMENT goes on from the
-/// greatest value in the rows.
+/// Copies the rows of a retired table to `new`, which has its own id, and returns how many there
+/// were. Without `keep_counter`, AUTO_INCREMENT goes on from the greatest value in the rows.
 pub(super) async fn copy(
     context: DdlContext<'_>,
     old: &Arc<Table>,
-    mut new: Table,
+    new: &mut Table,
     keep_counter: bool,
 ) -> Result<u64> {
-    let node = context.node;
-    new.id = node.ids().table_id().await?;
     new.columns.iter_mut().for_each(|column| column.original_default = Value::Null);
-    change::retire(node, &[Arc::new(Table { copying_to: Some(new.id), ..Table::clone(old) })])
-        .await?;
     if keep_counter && old.auto_increment_column().is_some() {
-        new.auto_increment_start = node.ids().next_auto_increment(old).await?;
+        new.auto_increment_start = context.node.ids().next_auto_increment(old).await?;
     }
-
-    let mut copier = Copier::new(context, old, Arc::new(new.clone()))?;
-    let mut scan = Scan::new(node.kv().snapshot().await.map_err(sql_error)?, old, IndexId::PRIMARY);
+    let mut copier = Copier::new(context, old, Arc::new(new.clone()));
+    let mut scan = Scan::new(context.snapshot().await?, old, IndexId::PRIMARY);
     let source = TableCodec::new(old.clone());
     while let Some(pairs) = scan.next().await? {
         let rows = pairs.iter().map(|(_, value)| copier.convert(source.decode(value)?));
         let mut rows = rows.collect::<Result<Vec<_>>>()?;
         copier.number(&mut rows).await?;
-        copier.write(&rows).await?;
+        rows.iter().for_each(|row| copier.add(row));
+        if copier.bulk.is_full() {
+            scan.move_to(copier.write().await?);
+        }
+        context.report("copying", copier.rows)?;
     }
-
-    new.primary_key.complete_since = node.kv().timestamp().await.map_err(sql_error)?.ts.0;
-    change::succeed(node, old, new).await?;
+    copier.write().await?;
+    new.primary_key.complete_since = context.now().await?;
     Ok(copier.rows)
 }
 
@@ -51,24 +49,26 @@ struct Copier<'a> {
     codec: TableCodec,
     /// Where the old row has each new column.
     sources: Vec<Option<usize>>,
-    checks: Vec<(String, Expr)>,
+    bulk: Bulk,
+    /// The greatest row key that has been written, and those in `bulk` that are not above it.
+    last_written: Bytes,
+    last_added: Bytes,
+    out_of_order: Vec<Bytes>,
     /// The AUTO_INCREMENT column was not one before, so its zeros ask for values.
     numbers_zeros: bool,
     rows: u64,
 }
 
 impl<'a> Copier<'a> {
-    fn new(context: DdlContext<'a>, old: &'a Table, new: Arc<Table>) -> Result<Self> {
+    fn new(context: DdlContext<'a>, old: &'a Table, new: Arc<Table>) -> Self {
         let sources: Vec<_> =
             new.columns.iter().map(|column| find_column(old, column.id)).collect();
-        let enforced = new.checks.iter().filter(|check| check.enforced);
-        let checks = enforced.map(|check| {
-            let condition = check::bind(check, &new, context.isolated)?;
-            Ok((check.name.clone(), Expr::call("isfalse", vec![condition])?))
-        });
         let counter_source = new.auto_increment_column().and_then(|column| sources[column]);
-        Ok(Self {
-            checks: checks.collect::<Result<_>>()?,
+        Self {
+            bulk: Bulk::default(),
+            last_written: Bytes::new(),
+            last_added: Bytes::new(),
+            out_of_order: Vec::new(),
             numbers_zeros: counter_source != old.auto_increment_column()
                 || counter_source.is_none(),
             codec: TableCodec::new(new.clone()),
@@ -77,7 +77,7 @@ impl<'a> Copier<'a> {
             new,
             sources,
             rows: 0,
-        })
+        }
     }
 
     /// The new row, with NULL where it needs an id.
@@ -91,14 +91,7 @@ impl<'a> Copier<'a> {
                 }
                 None => self.added(column),
             });
-        let row = values.collect::<Result<Vec<_>>>()?;
-        for (name, is_violated) in &self.checks {
-            if is_violated.eval_row(&row, self.context.session.eval())?.is_true() {
-                let message = format!("Check constraint '{name}' is violated.");
-                return Err(SqlError::new(ErrorCode::CheckConstraintViolated, message));
-            }
-        }
-        Ok(row)
+        values.collect()
     }
 
     fn converted(&self, value: &Value, from: &Column, to: &Column) -> Result<Value> {
@@ -168,36 +161,43 @@ impl<'a> Copier<'a> {
         Ok(())
     }
 
-    async fn write(&self, rows: &[Vec<Value>]) -> Result<()> {
-        let mut transaction = self.context.node.kv().begin();
-        for row in rows {
-            for index in self.keys() {
-                let (key, value) = self.entry(index, row);
-                transaction.insert(key, value).map_err(|error| self.explain(error, rows))?;
-            }
+    fn add(&mut self, row: &[Value]) {
+        let key = self.codec.row_key(row);
+        if key <= self.last_written {
+            self.out_of_order.push(key.clone());
+        } else if key > self.last_added {
+            self.last_added = key.clone();
         }
-        transaction.commit().await.map(drop).map_err(|error| self.explain(error, rows))
-    }
-
-    fn keys(&self) -> impl Iterator<Item = &Index> {
-        [&self.new.primary_key].into_iter().chain(&self.new.indexes)
-    }
-
-    fn entry(&self, index: &Index, row: &[Value]) -> (Bytes, Bytes) {
-        match index.id {
-            IndexId::PRIMARY => (self.codec.row_key(row), self.codec.row_value(row)),
-            _ => self.codec.index_entry(index, row),
+        self.bulk.push((key, self.codec.row_value(row)));
+        for index in &self.new.indexes {
+            self.bulk.push(self.codec.index_entry(index, row));
         }
     }
 
-    fn explain(&self, error: KvError, rows: &[Vec<Value>]) -> SqlError {
-        let KvError::AlreadyExists { key } = &error else { return sql_error(error) };
-        let mut entries = rows.iter().flat_map(|row| self.keys().map(move |index| (index, row)));
-        match entries.find(|(index, row)| self.entry(index, row).0 == key) {
-            Some((index, row)) => {
-                self.codec.duplicate_error(index, row, self.context.session.eval())
+    /// Writes what has been added. Nobody else writes the copy, so a contested key is a duplicate.
+    async fn write(&mut self) -> Result<Snapshot> {
+        let (snapshot, eval) = (self.context.snapshot().await?, self.context.session.eval());
+        let duplicate = |index, row: &[u8]| {
+            Err(self.codec.duplicate_error(index, &self.codec.decode(row)?, eval))
+        };
+        // A bulk write would pass over a row that is the same in every column.
+        let earlier = snapshot.get(&std::mem::take(&mut self.out_of_order)).await;
+        if let Some(row) = earlier.map_err(sql_error)?.into_iter().flatten().next() {
+            return duplicate(&self.new.primary_key, &row);
+        }
+        let contested = std::mem::take(&mut self.bulk).write(&snapshot).await?;
+        let Some((key, value)) = contested.into_iter().min() else {
+            self.last_written = self.last_added.clone();
+            return Ok(snapshot);
+        };
+        match self.new.indexes.iter().find(|index| key.starts_with(&self.new.keyspace(index.id))) {
+            None => duplicate(&self.new.primary_key, &value),
+            Some(index) => {
+                let row_key = self.codec.row_key(&self.codec.decode(&value)?);
+                let rows =
+                    self.context.node.kv().get_latest(&[row_key]).await.map_err(sql_error)?;
+                duplicate(index, &rows.into_iter().flatten().next().unwrap_or(value))
             }
-            None => sql_error(error.clone()),
         }
     }
 }

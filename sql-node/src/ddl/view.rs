@@ -8,9 +8,10 @@ use foldhash::HashSet;
 use super::draft::duplicate_column;
 use super::names::{self, Named};
 use super::syntax::{CreateView, ExistingView};
-use super::{DdlContext, require_free};
+use super::{DdlContext, require_free, spelling};
 use crate::catalog::{Definer, Entry, Relation, View};
 use crate::parser::ast::TableName;
+use crate::session::ResultColumn;
 use crate::{parser, planner};
 
 fn not_a_view(database: &str, name: &str) -> SqlError {
@@ -19,7 +20,18 @@ fn not_a_view(database: &str, name: &str) -> SqlError {
 
 pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Result<()> {
     let (database, name) = context.qualify(&create.name)?;
-    let columns = column_names(context, create)?;
+    let parsed = parser::parse_query(&create.query)?;
+    let selected = planner::describe_query(&parsed, context.view)?;
+    let columns = column_names(create, &selected)?;
+    let given = create.columns.is_empty().then_some(&columns[..]);
+    // A spelling is kept only if it reads back as the same columns.
+    let spell = |implied: Option<&str>| spelling::view_query(&parsed, given, implied, context.view);
+    let normal = spell(None).filter(|text| {
+        let again =
+            parser::parse_query(text).and_then(|q| planner::describe_query(&q, context.view));
+        again.is_ok_and(|again| again.len() == selected.len())
+    });
+    let short_query = normal.as_ref().and_then(|_| spell(Some(&database)));
     let mut edit = context.node.catalog().edit().await?;
     match (create.existing, edit.catalog().require_relation(&database, &name)) {
         (ExistingView::Refuse, _) | (ExistingView::Replace, Err(_)) => {
@@ -34,7 +46,9 @@ pub(super) async fn create(context: DdlContext<'_>, create: &CreateView) -> Resu
         database,
         name,
         columns,
-        query: create.query.clone(),
+        lists_columns: normal.is_none() || !create.columns.is_empty(),
+        query: normal.unwrap_or_else(|| create.query.clone()),
+        short_query,
         default_database,
         definer: create.definer.clone().map_or_else(|| current_user(context), Ok)?,
         invoker_rights: create.invoker_rights,
@@ -52,15 +66,14 @@ fn current_user(context: DdlContext) -> Result<Definer> {
     Ok(Definer { user: user.into(), host: host.into() })
 }
 
-fn column_names(context: DdlContext, create: &CreateView) -> Result<Vec<String>> {
-    let selected = planner::describe_query(&parser::parse_query(&create.query)?, context.view)?;
+fn column_names(create: &CreateView, selected: &[ResultColumn]) -> Result<Vec<String>> {
     let mut columns = create.columns.clone();
     if columns.is_empty() {
         let name = |(number, name): (usize, String)| match names::validate(Named::Column, &name) {
             Ok(()) => name,
             Err(_) => format!("Name_exp_{number}"),
         };
-        columns = (1..).zip(selected.into_iter().map(|column| column.name)).map(name).collect();
+        columns = (1..).zip(selected.iter().map(|column| column.name.clone())).map(name).collect();
     } else if columns.len() != selected.len() {
         let message = "In definition of view, derived table or common table expression, SELECT list and column \
                        names list have different column counts";
@@ -81,7 +94,7 @@ pub(super) async fn drop(
     names: &[TableName],
     if_exists: bool,
 ) -> Result<()> {
-    let names = context.qualify_all(names)?;
+    let names = context.locate_all(names)?;
     let mut edit = context.node.catalog().edit().await?;
     let mut unknown = Vec::new();
     for full_name @ (database, name) in &names {

@@ -15,7 +15,9 @@ use super::context::StatementContext;
 use super::show::Subject;
 use crate::accounts::{AccountName, Privileges, Rights};
 use crate::catalog::{Catalog, PRIMARY_KEY_NAME, Relation, same_name};
-use crate::ddl::syntax::{Alteration, CreateView, Ddl, Elements, ExistingView, KeyKind};
+use crate::ddl::syntax::{
+    Alteration, CreateView, Ddl, Elements, ExistingView, ForeignKeySpec, KeyKind,
+};
 use crate::ddl::{current_database, qualify};
 use crate::parser::Statement;
 use crate::parser::ast::TableName;
@@ -75,12 +77,17 @@ impl Guard<'_> {
             // The INSERT that it runs checks the rest.
             Command::Load(load) => self.table(Privileges::INSERT, &load.table),
             Command::Split { table, .. } => self.table(Privileges::ALTER, table),
+            Command::Vacuum { table: None, .. } => self.global(Privileges::SUPER),
+            Command::Vacuum { table: Some(table), .. } => {
+                self.table(Privileges::SELECT | Privileges::INSERT, table)
+            }
             Command::Maintain { action, tables } => {
                 let needed = match action {
                     Maintenance::Check | Maintenance::Verify => Privileges::SELECT,
-                    Maintenance::Analyze | Maintenance::Flush | Maintenance::Compact => {
-                        Privileges::SELECT | Privileges::INSERT
-                    }
+                    Maintenance::Optimize
+                    | Maintenance::Analyze
+                    | Maintenance::Flush
+                    | Maintenance::Compact => Privileges::SELECT | Privileges::INSERT,
                 };
                 self.tables(needed, tables)
             }
@@ -150,14 +157,16 @@ impl Guard<'_> {
             Ddl::CreateTable(create) => {
                 let fills =
                     if create.query.is_some() { Privileges::INSERT } else { Privileges::NONE };
-                self.table(Privileges::CREATE | fills, &create.name)?;
-                let Elements { columns: _, keys: _, checks: _ } = &create.elements;
-                Ok(())
+                self.table(creates(create.temporary) | fills, &create.name)?;
+                let Elements { columns: _, keys: _, checks: _, foreign_keys } = &create.elements;
+                foreign_keys.iter().try_for_each(|key| self.references(&create.name, key))
             }
-            Ddl::CreateTableLike { name, source, .. } => {
-                self.table(Privileges::CREATE, name)?;
+            Ddl::CreateTableLike { name, source, temporary, .. } => {
+                self.table(creates(*temporary), name)?;
                 self.table(Privileges::SELECT, source)
             }
+            // These are the session's own.
+            Ddl::DropTemporaryTables { .. } => Ok(()),
             Ddl::DropTables { names, .. } | Ddl::DropViews { names, .. } => {
                 self.tables(Privileges::DROP, names)
             }
@@ -179,7 +188,15 @@ impl Guard<'_> {
             Alteration::AddKey(key) if key.kind != KeyKind::Primary => self.index(table),
             Alteration::DropKey(name) if !same_name(name, PRIMARY_KEY_NAME) => self.index(table),
             Alteration::RenameTable(to) => self.rename(table, to),
+            Alteration::AddForeignKey(key) => {
+                self.table(Privileges::ALTER, table)?;
+                self.references(table, key)
+            }
             Alteration::AddKey(_)
+            | Alteration::SetKeyVisible { .. }
+            | Alteration::EnforceCheck { .. }
+            | Alteration::DropForeignKey(_)
+            | Alteration::Convert(_)
             | Alteration::DropKey(_)
             | Alteration::AddColumn { .. }
             | Alteration::ChangeColumn { .. }
@@ -192,6 +209,11 @@ impl Guard<'_> {
             | Alteration::DropConstraint(_)
             | Alteration::Options(_) => self.table(Privileges::ALTER, table),
         }
+    }
+
+    fn references(&self, child: &TableName, key: &ForeignKeySpec) -> Result<()> {
+        let (database, name) = key.parent_name(&qualify(child, self.context.database())?.0);
+        self.rights().require_on_table(Privileges::REFERENCES, &database, &name)
     }
 
     fn index(&self, table: &TableName) -> Result<()> {
@@ -274,6 +296,10 @@ impl Guard<'_> {
     fn named_database<'n>(&'n self, name: Option<&'n str>) -> Result<&'n str> {
         current_database(name.or(self.context.database()))
     }
+}
+
+fn creates(temporary: bool) -> Privileges {
+    if temporary { Privileges::CREATE_TEMPORARY_TABLES } else { Privileges::CREATE }
 }
 
 pub(super) fn view_not_explained() -> SqlError {

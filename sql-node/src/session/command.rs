@@ -16,7 +16,6 @@ const MISSING: &[&str] = &[
     "LOCK INSTANCE",
     "XA",
     "HANDLER",
-    "OPTIMIZE",
     "SIGNAL",
     "GET DIAGNOSTICS",
     "RESET",
@@ -35,13 +34,37 @@ pub enum Command {
     Load(Box<crate::load::syntax::Load>),
     Do(Vec<Expr>),
     Transaction(TransactionCommand),
-    Explain { analyze: bool, statement: Box<Statement> },
-    Prepare { name: String, text: Expr },
-    Execute { name: String, variables: Vec<String> },
+    Explain {
+        analyze: bool,
+        statement: Box<Statement>,
+    },
+    Prepare {
+        name: String,
+        text: Expr,
+    },
+    Execute {
+        name: String,
+        variables: Vec<String>,
+    },
     Deallocate(String),
-    Kill { connection: Expr, what: Killed },
-    Split { table: TableName, index: Option<String>, points: SplitPoints },
-    Maintain { action: Maintenance, tables: Vec<TableName> },
+    Kill {
+        connection: Expr,
+        what: Killed,
+    },
+    Split {
+        table: TableName,
+        index: Option<String>,
+        points: SplitPoints,
+    },
+    /// Without a table, of the whole cluster.
+    Vacuum {
+        full: bool,
+        table: Option<TableName>,
+    },
+    Maintain {
+        action: Maintenance,
+        tables: Vec<TableName>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +119,7 @@ pub enum Maintenance {
     /// CHECK TABLE, which reports in rows.
     Check,
     Analyze,
+    Optimize,
 }
 
 /// Parses a statement that is not a query or DML. It stops before the `;`.
@@ -150,6 +174,13 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
         Command::Kill { connection: cursor.expr()?, what: Killed::Statement }
     } else if cursor.eat("KILL CONNECTION") || cursor.eat("KILL") {
         Command::Kill { connection: cursor.expr()?, what: Killed::Session }
+    } else if cursor.eat("VACUUM") {
+        let full = cursor.eat("FULL");
+        cursor.eat("TABLE");
+        Command::Vacuum {
+            full,
+            table: (!cursor.at_end()).then(|| cursor.table_name()).transpose()?,
+        }
     } else if cursor.eat("SPLIT TABLE") {
         split(cursor)?
     } else {
@@ -237,6 +268,10 @@ fn maintenance(cursor: &mut Cursor) -> Option<Maintenance> {
         ("ADMIN COMPACT TABLE", Maintenance::Compact),
         ("ADMIN CHECK TABLE", Maintenance::Verify),
         ("CHECK TABLE", Maintenance::Check),
+        ("OPTIMIZE TABLE", Maintenance::Optimize),
+        ("OPTIMIZE TABLES", Maintenance::Optimize),
+        ("OPTIMIZE LOCAL TABLE", Maintenance::Optimize),
+        ("OPTIMIZE NO_WRITE_TO_BINLOG TABLE", Maintenance::Optimize),
         ("ANALYZE TABLE", Maintenance::Analyze),
         ("ANALYZE TABLES", Maintenance::Analyze),
         ("ANALYZE LOCAL TABLE", Maintenance::Analyze),

@@ -103,7 +103,9 @@ impl StatementContext<'_> {
         }
         let state = self.state;
         match definition.name {
-            _ if global => Variables::initial(self.catalog, &[]).get(definition),
+            name if global || name == "gc_life_time" => {
+                Variables::initial(self.catalog, &[]).get(definition)
+            }
             "character_set_database" => self.database_collation().charset().into(),
             "collation_database" => self.database_collation().name().into(),
             "identity" | "last_insert_id" => state.last_insert_id.into(),

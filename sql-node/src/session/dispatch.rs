@@ -4,12 +4,9 @@ use copra_compute::{Expr, Result};
 use futures::future::BoxFuture;
 
 use super::command::{Command, TransactionCommand};
-use super::context::{StatementContext, Stored};
+use super::context::StatementContext;
 use super::rowset::Rowset;
 use super::{Chunk, Outcome, Session, Source, Summary, regions};
-use crate::ddl::syntax::Ddl;
-use crate::ddl::{self, Applied, DdlContext};
-use crate::parser::Statement;
 
 fn done(affected_rows: u64) -> Outcome {
     Outcome::Done(Summary { affected_rows, ..Summary::default() })
@@ -58,6 +55,7 @@ impl Session {
                 } else {
                     self.node.catalog().latest().await?
                 };
+                let catalog = self.own_view(&catalog);
                 let rows = show
                     .run(&StatementContext {
                         parameters: Some(parameters),
@@ -79,6 +77,9 @@ impl Session {
                     StatementContext { parameters: Some(parameters), ..self.context(&catalog) };
                 regions::split(&context, table, index.as_deref(), points).await.map(done)
             }
+            Command::Vacuum { full, table } => {
+                self.vacuum(*full, table.as_ref()).await.map(nothing)
+            }
             Command::Maintain { action, tables } => match self.maintain(*action, tables).await? {
                 Some(report) => Ok(self.respond_with(report)),
                 None => Ok(done(0)),
@@ -90,52 +91,5 @@ impl Session {
         let columns = result.result_columns();
         let chunk = (!result.rows.is_empty()).then_some(Chunk::Rows(result.rows));
         self.respond(columns, Source::Computed(chunk.into_iter().collect()), None)
-    }
-
-    async fn change_schema(&mut self, ddl: &Ddl) -> Result<Outcome> {
-        self.commit().await?;
-        self.require_writable()?;
-        let Applied { affected_rows, fill } = self.apply(ddl).await?;
-        if let Ddl::DropDatabase { name, .. } = ddl {
-            self.state.database.take_if(|current| current == name);
-        }
-        let Some(insert) = fill else {
-            let warnings = self.eval.warning_count();
-            let info = matches!(ddl, Ddl::AlterTable { .. })
-                .then(|| format!("Records: {affected_rows}  Duplicates: 0  Warnings: {warnings}"));
-            return Ok(Outcome::Done(Summary {
-                affected_rows,
-                last_insert_id: 0,
-                info: info.unwrap_or_default(),
-            }));
-        };
-        let undo = Ddl::DropTables { names: vec![insert.table.clone()], if_exists: true };
-        let filled = match self.run_planned(&Statement::Insert(Box::new(insert)), &[]).await {
-            Ok(outcome) => self.commit().await.map(|()| outcome),
-            Err(error) => Err(error),
-        };
-        if filled.is_err() {
-            self.transaction = None;
-            self.apply(&undo).await?;
-        }
-        filled
-    }
-
-    async fn apply(&mut self, ddl: &Ddl) -> Result<Applied> {
-        self.eval.strict = self.eval.sql_mode.is_strict();
-        let catalog = self.node.catalog().latest().await?;
-        let session = self.context(&catalog);
-        let isolated = StatementContext { stored_in: Some(Stored::Table), ..session };
-        let view = StatementContext { stored_in: Some(Stored::View), ..session };
-        let config = &self.state.config;
-        let context = DdlContext {
-            node: &self.node,
-            session: &session,
-            isolated: &isolated,
-            view: &view,
-            server_collation: config.server_collation,
-            lock_wait: config.table_lock_wait,
-        };
-        ddl::execute(ddl, context).await
     }
 }

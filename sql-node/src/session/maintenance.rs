@@ -1,10 +1,10 @@
-//! ADMIN FLUSH, ADMIN COMPACT, ADMIN CHECK, CHECK TABLE and ANALYZE TABLE.
+//! ADMIN FLUSH, ADMIN COMPACT, ADMIN CHECK, CHECK TABLE, ANALYZE TABLE and OPTIMIZE TABLE.
 
 use copra_compute::{ErrorCode, Result, SqlError};
 
 use super::command::Maintenance;
 use super::rowset::{Rowset, row};
-use super::{Session, analyze};
+use super::{Session, analyze, space};
 use crate::SqlNode;
 use crate::ddl::{find_fault, qualify};
 use crate::executor::sql_error;
@@ -20,6 +20,7 @@ impl Session {
         let operation = match action {
             Maintenance::Check => Some("check"),
             Maintenance::Analyze => Some("analyze"),
+            Maintenance::Optimize => Some("optimize"),
             Maintenance::Flush | Maintenance::Compact | Maintenance::Verify => None,
         };
         if operation.is_some() {
@@ -28,8 +29,10 @@ impl Session {
         let mut rows = Vec::new();
         for table in tables {
             let (database, name) = qualify(table, self.state.database.as_deref())?;
-            let outcome =
-                self.kill.guard(None, maintain_table(&self.node, action, &database, &name)).await;
+            let own = self.state.temporary_tables.as_ref().map(|own| own.owner.database(&database));
+            let own = own.filter(|own| self.node.catalog().cached().table(own, &name).is_some());
+            let work = maintain_table(&self.node, action, own.as_ref().unwrap_or(&database), &name);
+            let outcome = self.kill.guard(None, work).await;
             let Some(operation) = operation else {
                 outcome?;
                 continue;
@@ -37,7 +40,10 @@ impl Session {
             let line =
                 |kind: &str, text: &str| row![format!("{database}.{name}"), operation, kind, text];
             match outcome {
-                Ok(()) => rows.push(line("status", "OK")),
+                Ok(warnings) => {
+                    rows.extend(warnings.iter().map(|warning| line("warning", warning)));
+                    rows.push(line("status", "OK"));
+                }
                 Err(error) => {
                     rows.extend([line("Error", &error.message), line("status", "Operation failed")])
                 }
@@ -47,16 +53,21 @@ impl Session {
     }
 }
 
+/// Returns its warnings.
 async fn maintain_table(
     node: &SqlNode,
     action: Maintenance,
     database: &str,
     name: &str,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let snapshot = node.kv().snapshot().await.map_err(sql_error)?;
     let table =
         node.catalog().at_least(snapshot.catalog_version()).await?.require_table(database, name)?;
-    match action {
+    let outcome = match action {
+        Maintenance::Optimize => {
+            drop(snapshot);
+            return space::vacuum_table(node, &table, true).await;
+        }
         Maintenance::Flush | Maintenance::Compact => {
             drop(snapshot);
             node.kv()
@@ -67,7 +78,7 @@ async fn maintain_table(
         Maintenance::Analyze => analyze::table(node, &table).await,
         Maintenance::Verify | Maintenance::Check => {
             let complete =
-                table.readable_indexes().filter(|index| index.complete_since <= snapshot.ts().0);
+                table.built_indexes().filter(|index| index.complete_since <= snapshot.ts().0);
             let indexes: Vec<_> = complete.collect();
             match find_fault(snapshot.clone(), &table, &indexes).await? {
                 None => Ok(()),
@@ -77,5 +88,6 @@ async fn maintain_table(
                 )),
             }
         }
-    }
+    };
+    outcome.map(|()| Vec::new())
 }

@@ -160,7 +160,7 @@ impl Session {
             },
             statement => {
                 let catalog = self.node.catalog().latest().await?;
-                planner::describe(statement, &self.context(&catalog))?
+                planner::describe(statement, &self.context(&self.own_view(&catalog)))?
             }
         };
         let database = self.state.database.clone();

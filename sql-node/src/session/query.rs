@@ -347,7 +347,7 @@ impl Session {
         fresh_ts: Timestamp,
         past: Option<&PastTables>,
     ) -> (Result<Planned>, Lookups) {
-        let lookups = Mutex::default();
+        let (lookups, catalog) = (Mutex::default(), &self.own_view(catalog));
         let context = StatementContext {
             read_ts: self.snapshot_ts().unwrap_or(fresh_ts),
             parameters: Some(parameters),

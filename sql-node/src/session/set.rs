@@ -2,11 +2,12 @@
 
 use copra_compute::{Collation, DataType, ErrorCode, Expr, Result, SqlError, Value};
 
-use super::Session;
 use super::command::{Setting, SettingScope};
 use super::variables::{self, Variables};
+use super::{Session, space};
 use crate::catalog::Entry;
 use crate::ddl::syntax::TextOptions;
+use crate::executor::sql_error;
 
 type Assignment = (SettingScope, &'static str, Value);
 type UserAssignment<'a> = (&'a String, (&'a Value, &'a DataType));
@@ -81,6 +82,11 @@ impl Session {
             SettingScope::Global => definition.default(),
             _ => Variables::initial(&self.node.catalog().cached(), &[]).get(definition),
         };
+        if name == "gc_life_time" && scope != SettingScope::Global {
+            let message =
+                format!("Variable '{name}' is a GLOBAL variable and should be set with SET GLOBAL");
+            return Err(SqlError::new(ErrorCode::GlobalVariable, message));
+        }
         let accepted = definition.accept(given.unwrap_or(&default), &self.eval)?;
         Ok(accepted.into_iter().map(|(name, value)| (scope, name, value)).collect())
     }
@@ -109,7 +115,15 @@ impl Session {
         }
         if !global.is_empty() {
             let mut edit = self.node.catalog().edit().await?;
-            global.into_iter().try_for_each(|entry| edit.put(entry))?;
+            for entry in global {
+                if let Entry::Variable(name, value) = &entry
+                    && name == "gc_life_time"
+                {
+                    let history = space::life_time(value.as_str().unwrap_or_default())?;
+                    self.node.kv().set_history(history).await.map_err(sql_error)?;
+                }
+                edit.put(entry)?;
+            }
             edit.commit().await?;
         }
         (self.state.variables, self.state.config, self.next_transaction) =

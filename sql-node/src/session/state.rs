@@ -14,6 +14,7 @@ pub(super) struct State {
     pub config: Config,
     user_variables: HashMap<String, Expr>,
     pub named_locks: HashMap<String, NamedLock>,
+    pub temporary_tables: Option<crate::ddl::Ownership>,
     pub last_insert_id: u64,
     /// `ROW_COUNT()`: -1 after a statement that returned rows or failed.
     pub row_count: i64,
@@ -31,6 +32,7 @@ impl State {
             variables,
             user_variables: HashMap::default(),
             named_locks: HashMap::default(),
+            temporary_tables: None,
             last_insert_id: 0,
             row_count: 0,
             found_rows: 0,

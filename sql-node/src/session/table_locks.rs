@@ -273,6 +273,10 @@ fn tables_are_locked() -> SqlError {
 fn changed_names(ddl: &Ddl, catalog: &Catalog, current: Option<&str>) -> Result<Vec<Name>> {
     let names = match ddl {
         Ddl::CreateDatabase { .. } | Ddl::AlterDatabase { .. } => Vec::new(),
+        Ddl::DropTemporaryTables { .. } | Ddl::CreateTableLike { temporary: true, .. } => {
+            Vec::new()
+        }
+        Ddl::CreateTable(create) if create.temporary => Vec::new(),
         Ddl::DropDatabase { name, .. } => {
             let names = catalog.relations_in(name).into_iter().map(Relation::full_name);
             return Ok(names.map(|(database, name)| (database.into(), name.into())).collect());

@@ -88,7 +88,10 @@ impl OpenTransaction {
         for table in &lookups.tables {
             let is_older = |HeldTable { table: held, .. }: &HeldTable| {
                 let is_same = held.id == table.id
-                    || (held.name == table.name && held.database == table.database);
+                    || (held.name == table.name
+                        && held.database == table.database
+                        && !held.is_private()
+                        && !table.is_private());
                 is_same && (held.id, held.version) != (table.id, table.version)
             };
             if self.held.iter().any(is_older) {

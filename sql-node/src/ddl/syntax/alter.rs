@@ -2,18 +2,13 @@
 
 use copra_compute::Result;
 
-use super::table::{constraint, element, refuse_any, table_option};
-use super::{Alteration, Ddl, Elements, Position, TableOptions, column};
+use super::options::{table_option, text_option};
+use super::table::{constraint, element, refuse_any};
+use super::{Alteration, Ddl, Elements, Position, TableOptions, TextOptions, column};
 use crate::catalog::PRIMARY_KEY_NAME;
 use crate::parser::Cursor;
 
-const MISSING: [(&str, &str); 9] = [
-    ("DROP FOREIGN", "foreign keys"),
-    ("CONVERT", "ALTER TABLE ... CONVERT TO CHARACTER SET"),
-    ("ORDER BY", "ALTER TABLE ... ORDER BY"),
-    ("ALTER INDEX", "invisible indexes"),
-    ("ALTER CHECK", "ALTER TABLE ... ALTER CHECK"),
-    ("ALTER CONSTRAINT", "ALTER TABLE ... ALTER CONSTRAINT"),
+const MISSING: [(&str, &str); 3] = [
     ("PARTITION", "partitioned tables"),
     ("ADD PARTITION", "partitioned tables"),
     ("DROP PARTITION", "partitioned tables"),
@@ -55,6 +50,21 @@ fn clause(cursor: &mut Cursor, changes: &mut Vec<Alteration>) -> Result<()> {
         let column = column::definition(cursor, &mut elements)?;
         let old_name = old_name.unwrap_or_else(|| column.name.clone());
         changes.push(Alteration::ChangeColumn { old_name, column, position: position(cursor)? });
+    } else if cursor.eat("ALTER INDEX") {
+        let name = cursor.identifier()?;
+        let visible = cursor.eat("VISIBLE") || cursor.expect("INVISIBLE").map(|()| false)?;
+        changes.push(Alteration::SetKeyVisible { name, visible });
+    } else if cursor.eat("ALTER CHECK") || cursor.eat("ALTER CONSTRAINT") {
+        let (name, enforced) = (cursor.identifier()?, !cursor.eat("NOT"));
+        cursor.expect("ENFORCED")?;
+        changes.push(Alteration::EnforceCheck { name, enforced });
+    } else if cursor.eat("CONVERT TO") {
+        let mut text = TextOptions::default();
+        while text_option(cursor, &mut text)? {}
+        if text.charset.is_none() {
+            return Err(cursor.error());
+        }
+        changes.push(Alteration::Convert(text));
     } else if cursor.eat("ALTER") {
         cursor.eat("COLUMN");
         let column = cursor.identifier()?;
@@ -72,6 +82,7 @@ fn clause(cursor: &mut Cursor, changes: &mut Vec<Alteration>) -> Result<()> {
     {
         let mut options = TableOptions::default();
         if !table_option(cursor, &mut options)? {
+            cursor.refuse("ORDER BY", "ALTER TABLE ... ORDER BY")?;
             return Err(cursor.error());
         }
         while table_option(cursor, &mut options)? {}
@@ -82,6 +93,7 @@ fn clause(cursor: &mut Cursor, changes: &mut Vec<Alteration>) -> Result<()> {
     );
     changes.extend(elements.keys.into_iter().map(Alteration::AddKey));
     changes.extend(elements.checks.into_iter().map(Alteration::AddCheck));
+    changes.extend(elements.foreign_keys.into_iter().map(Alteration::AddForeignKey));
     Ok(())
 }
 
@@ -103,6 +115,8 @@ fn drop(cursor: &mut Cursor) -> Result<Alteration> {
         Alteration::DropKey(PRIMARY_KEY_NAME.into())
     } else if cursor.eat("INDEX") || cursor.eat("KEY") {
         Alteration::DropKey(cursor.identifier()?)
+    } else if cursor.eat("FOREIGN KEY") {
+        Alteration::DropForeignKey(cursor.identifier()?)
     } else if cursor.eat("CHECK") {
         Alteration::DropCheck(cursor.identifier()?)
     } else if cursor.eat("CONSTRAINT") {

@@ -5,7 +5,7 @@ use copra_compute::{Result, SqlError};
 use super::table::{check_body, optional_length, parenthesised_text, refuse_any, text};
 use super::{
     CheckSpec, ColumnSpec, DefaultSpec, Elements, KeyKind, KeyPartSpec, KeySpec, TextOptions,
-    TypeName, TypeSpec,
+    TypeName, TypeSpec, foreign_key,
 };
 use crate::parser::Cursor;
 use crate::parser::ast::Expr;
@@ -71,6 +71,7 @@ const SPELLINGS: &[(&str, TypeName, Option<&str>)] = &[
     ("ENUM", TypeName::Enum, None),
     ("SET", TypeName::Set, None),
     ("JSON", TypeName::Json, None),
+    ("JSONB", TypeName::Json, None),
 ];
 
 const SPATIAL_TYPES: [&str; 9] = [
@@ -129,22 +130,22 @@ pub(super) fn definition(cursor: &mut Cursor, constraints: &mut Elements) -> Res
             break;
         }
     }
-    if cursor.eat("REFERENCES") {
-        skip_reference(cursor)?;
+    // MySQL 8.4 gives REFERENCES on a column no effect: only FOREIGN KEY makes a constraint.
+    if cursor.peek_is("REFERENCES") {
+        foreign_key::reference(cursor, None, Vec::new())?;
     }
     if serial {
         column.auto_increment = true;
         column.nullable.get_or_insert(false);
     }
     if primary || unique || serial {
-        let part = KeyPartSpec { column: column.name.clone(), prefix: None, descending: false };
+        let part = KeyPartSpec::whole(column.name.clone());
         let kinds = [(primary, KeyKind::Primary), (unique || serial, KeyKind::Unique)];
         for (_, kind) in kinds.into_iter().filter(|(wanted, _)| *wanted) {
             constraints.keys.push(KeySpec {
                 kind,
-                name: None,
                 parts: vec![part.clone()],
-                comment: String::new(),
+                ..KeySpec::default()
             });
         }
     }
@@ -174,25 +175,6 @@ fn attribute(cursor: &mut Cursor, column: &mut ColumnSpec) -> Result<bool> {
     Ok(true)
 }
 
-/// MySQL 8.4 gives REFERENCES on a column no effect: only FOREIGN KEY makes a constraint.
-fn skip_reference(cursor: &mut Cursor) -> Result<()> {
-    cursor.table_name()?;
-    if cursor.eat("(") {
-        cursor.comma_separated(Cursor::identifier)?;
-        cursor.expect(")")?;
-    }
-    let _ = cursor.eat("MATCH FULL") || cursor.eat("MATCH PARTIAL") || cursor.eat("MATCH SIMPLE");
-    while cursor.eat("ON DELETE") || cursor.eat("ON UPDATE") {
-        if !["RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"]
-            .iter()
-            .any(|action| cursor.eat(action))
-        {
-            return Err(cursor.error());
-        }
-    }
-    Ok(())
-}
-
 pub(super) fn default(cursor: &mut Cursor) -> Result<DefaultSpec> {
     if let Some(precision) = current_timestamp(cursor)? {
         return Ok(DefaultSpec::CurrentTimestamp { precision });
@@ -200,8 +182,13 @@ pub(super) fn default(cursor: &mut Cursor) -> Result<DefaultSpec> {
     if cursor.peek_is("(") {
         return parenthesised_text(cursor).map(DefaultSpec::Expression);
     }
-    let not_a_literal = cursor.error();
+    let (start, not_a_literal) = (cursor.position(), cursor.error());
     let value = cursor.primary()?;
+    if cursor.peek_is("::") {
+        cursor.rewind(start);
+        cursor.expr()?;
+        return Ok(DefaultSpec::Expression(cursor.portable_text_since(start)));
+    }
     if matches!(value, Expr::Literal(_)) {
         Ok(DefaultSpec::Constant(value))
     } else {
@@ -226,6 +213,7 @@ fn plain(name: TypeName) -> TypeSpec {
         length: None,
         scale: None,
         unsigned: false,
+        zerofill: false,
         members: Vec::new(),
         text: TextOptions::default(),
         binary_collation: false,
@@ -269,7 +257,7 @@ pub fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
     }
     match name {
         TinyInt | SmallInt | MediumInt | Int | BigInt | Decimal | Float | Double | Real => {
-            sign(cursor, &mut spec)?
+            sign(cursor, &mut spec)
         }
         Char | VarChar | TinyText | Text | MediumText | LongText | Enum | Set => {
             text_attributes(cursor, &mut spec)?
@@ -279,12 +267,14 @@ pub fn data_type(cursor: &mut Cursor) -> Result<TypeSpec> {
     Ok(spec)
 }
 
-fn sign(cursor: &mut Cursor, spec: &mut TypeSpec) -> Result<()> {
+fn sign(cursor: &mut Cursor, spec: &mut TypeSpec) {
     loop {
         if cursor.eat("UNSIGNED") {
             spec.unsigned = true;
+        } else if cursor.eat("ZEROFILL") {
+            (spec.unsigned, spec.zerofill) = (true, true);
         } else if !cursor.eat("SIGNED") {
-            return refuse_any(cursor, &[("ZEROFILL", "ZEROFILL")]);
+            return;
         }
     }
 }

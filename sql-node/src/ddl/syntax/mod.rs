@@ -2,13 +2,16 @@
 
 mod alter;
 mod column;
+mod foreign_key;
+mod options;
 mod statement;
 mod table;
 
 pub use column::data_type;
+pub use options::STORAGE_OPTIONS;
 pub use statement::parse;
 
-use crate::catalog::{CheckOption, Definer};
+use crate::catalog::{CheckOption, Definer, ReferentialAction};
 use crate::parser::ast::{Expr, TableName};
 
 #[derive(Clone, Debug)]
@@ -29,10 +32,15 @@ pub enum Ddl {
     CreateTable(CreateTable),
     CreateTableLike {
         name: TableName,
+        temporary: bool,
         if_not_exists: bool,
         source: TableName,
     },
     DropTables {
+        names: Vec<TableName>,
+        if_exists: bool,
+    },
+    DropTemporaryTables {
         names: Vec<TableName>,
         if_exists: bool,
     },
@@ -50,6 +58,18 @@ pub enum Ddl {
     },
 }
 
+impl Ddl {
+    /// As in MySQL, creating or dropping a temporary table leaves a transaction open.
+    pub fn commits(&self) -> bool {
+        !matches!(
+            self,
+            Self::CreateTable(CreateTable { temporary: true, .. })
+                | Self::CreateTableLike { temporary: true, .. }
+                | Self::DropTemporaryTables { .. }
+        )
+    }
+}
+
 /// `CHARACTER SET` and `COLLATE`, of a database, a table or a column.
 #[derive(Clone, Debug, Default)]
 pub struct TextOptions {
@@ -60,11 +80,15 @@ pub struct TextOptions {
 #[derive(Clone, Debug)]
 pub struct CreateTable {
     pub name: TableName,
+    pub temporary: bool,
     pub if_not_exists: bool,
     pub elements: Elements,
     pub options: TableOptions,
     /// The text of `AS SELECT ...`.
     pub query: Option<String>,
+    /// What the query's rows do when they repeat a key.
+    pub ignore: bool,
+    pub replace: bool,
 }
 
 /// What stands between a table's parentheses. A key or check written on a column is listed with
@@ -74,6 +98,7 @@ pub struct Elements {
     pub columns: Vec<ColumnSpec>,
     pub keys: Vec<KeySpec>,
     pub checks: Vec<CheckSpec>,
+    pub foreign_keys: Vec<ForeignKeySpec>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -81,6 +106,14 @@ pub struct TableOptions {
     pub text: TextOptions,
     pub auto_increment: Option<u64>,
     pub comment: Option<String>,
+    pub engine: Option<String>,
+    /// Those of [`STORAGE_OPTIONS`] that were given, with their values in SQL.
+    pub storage: Vec<(&'static str, String)>,
+    pub unique_mode: Option<bool>,
+    pub keep_on_null: Option<bool>,
+    pub max_runsize_mib: Option<u32>,
+    /// `ORDER BY (...)`.
+    pub sort_key: Option<Vec<KeyPartSpec>>,
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +146,7 @@ pub struct TypeSpec {
     pub length: Option<u64>,
     pub scale: Option<u64>,
     pub unsigned: bool,
+    pub zerofill: bool,
     pub members: Vec<Vec<u8>>,
     pub text: TextOptions,
     /// The attribute BINARY, which asks for the character set's `_bin` collation.
@@ -148,18 +182,23 @@ pub enum TypeName {
     Json,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct KeySpec {
     pub kind: KeyKind,
     pub name: Option<String>,
     pub parts: Vec<KeyPartSpec>,
     pub comment: String,
+    /// Asked for by a foreign key, and left out if another key serves.
+    pub implicit: bool,
+    pub names_btree: bool,
+    pub invisible: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyKind {
     Primary,
     Unique,
+    #[default]
     Plain,
 }
 
@@ -168,6 +207,30 @@ pub struct KeyPartSpec {
     pub column: String,
     pub prefix: Option<u64>,
     pub descending: bool,
+}
+
+impl KeyPartSpec {
+    pub fn whole(column: String) -> Self {
+        Self { column, prefix: None, descending: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ForeignKeySpec {
+    pub name: Option<String>,
+    pub columns: Vec<String>,
+    /// Without a database, it is in the child's.
+    pub parent: TableName,
+    pub parent_columns: Vec<String>,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
+}
+
+impl ForeignKeySpec {
+    /// The parent's database and name, for a child in `database`.
+    pub fn parent_name(&self, database: &str) -> (String, String) {
+        (self.parent.database.as_deref().unwrap_or(database).into(), self.parent.name.clone())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -207,9 +270,21 @@ pub enum Alteration {
         old_name: String,
         new_name: String,
     },
+    SetKeyVisible {
+        name: String,
+        visible: bool,
+    },
     AddCheck(CheckSpec),
     DropCheck(String),
-    /// A check or a unique key.
+    EnforceCheck {
+        name: String,
+        enforced: bool,
+    },
+    AddForeignKey(ForeignKeySpec),
+    DropForeignKey(String),
+    /// `CONVERT TO CHARACTER SET`.
+    Convert(TextOptions),
+    /// A check, a foreign key or a unique key.
     DropConstraint(String),
     Options(TableOptions),
     RenameTable(TableName),

@@ -2,14 +2,15 @@
 
 use copra_compute::{Result, SqlError};
 
-use super::{Alteration, CreateView, Ddl, ExistingView, KeyKind, TextOptions, alter, table};
+use super::{
+    Alteration, CreateView, Ddl, ExistingView, KeyKind, KeySpec, TextOptions, alter, options, table,
+};
 use crate::catalog::{CheckOption, Definer};
 use crate::parser::Cursor;
 use crate::parser::ast::Variable;
 
 /// Objects that MySQL can create, alter or drop and Copra does not have.
-const MISSING_OBJECTS: [&str; 12] = [
-    "TEMPORARY",
+const MISSING_OBJECTS: [&str; 11] = [
     "TRIGGER",
     "PROCEDURE",
     "FUNCTION",
@@ -55,8 +56,9 @@ fn create(cursor: &mut Cursor) -> Result<Ddl> {
             text: database_options(cursor)?,
         });
     }
-    if cursor.eat("TABLE") {
-        return table::create_table(cursor);
+    let temporary = cursor.eat("TEMPORARY TABLE");
+    if temporary || cursor.eat("TABLE") {
+        return table::create_table(cursor, temporary);
     }
     for (words, kind) in [("INDEX", KeyKind::Plain), ("UNIQUE INDEX", KeyKind::Unique)] {
         if cursor.eat(words) {
@@ -69,11 +71,11 @@ fn create(cursor: &mut Cursor) -> Result<Ddl> {
 }
 
 fn create_index(cursor: &mut Cursor, kind: KeyKind) -> Result<Ddl> {
-    let index = cursor.identifier()?;
-    table::skip_index_type(cursor);
+    let mut key = KeySpec { kind, name: Some(cursor.identifier()?), ..KeySpec::default() };
+    table::index_type(cursor, &mut key);
     cursor.expect("ON")?;
     let name = cursor.table_name()?;
-    let key = table::key_body(cursor, kind, Some(index))?;
+    let key = table::key_body(cursor, key)?;
     while alter::skip_method(cursor)? {}
     Ok(Ddl::AlterTable { name, changes: vec![Alteration::AddKey(key)] })
 }
@@ -90,7 +92,8 @@ fn drop(cursor: &mut Cursor) -> Result<Ddl> {
         while alter::skip_method(cursor)? {}
         return Ok(Ddl::AlterTable { name, changes: vec![Alteration::DropKey(index)] });
     }
-    let is_view = cursor.eat("VIEW");
+    let temporary = cursor.eat("TEMPORARY");
+    let is_view = !temporary && cursor.eat("VIEW");
     if !(is_view || cursor.eat("TABLE") || cursor.eat("TABLES")) {
         return Err(unknown_object(cursor, "DROP"));
     }
@@ -100,6 +103,8 @@ fn drop(cursor: &mut Cursor) -> Result<Ddl> {
     let _ = cursor.eat("RESTRICT") || cursor.eat("CASCADE");
     Ok(if is_view {
         Ddl::DropViews { names, if_exists }
+    } else if temporary {
+        Ddl::DropTemporaryTables { names, if_exists }
     } else {
         Ddl::DropTables { names, if_exists }
     })
@@ -127,7 +132,7 @@ fn unknown_object(cursor: &mut Cursor, verb: &str) -> SqlError {
 
 fn database_options(cursor: &mut Cursor) -> Result<TextOptions> {
     let mut text = TextOptions::default();
-    while table::text_option(cursor, &mut text)? || table::skip_encryption(cursor)? {}
+    while options::text_option(cursor, &mut text)? || options::skip_encryption(cursor)? {}
     Ok(text)
 }
 

@@ -1,30 +1,15 @@
-//! Parses CREATE TABLE: keys, checks and table options.
+//! Parses CREATE TABLE: columns, keys and checks.
 
-use copra_compute::{ErrorCode, Result, SqlError};
+use copra_compute::{Result, SqlError};
 
+use super::options::table_option;
 use super::{
-    CheckSpec, CreateTable, Ddl, Elements, KeyKind, KeyPartSpec, KeySpec, TableOptions,
-    TextOptions, column,
+    CheckSpec, CreateTable, Ddl, Elements, KeyKind, KeyPartSpec, KeySpec, TableOptions, column,
+    foreign_key,
 };
 use crate::parser::Cursor;
 
-/// Options that tune InnoDB's files. They change no result, and dumps are full of them.
-const STORAGE_OPTIONS: [&str; 12] = [
-    "ROW_FORMAT",
-    "KEY_BLOCK_SIZE",
-    "AVG_ROW_LENGTH",
-    "MAX_ROWS",
-    "MIN_ROWS",
-    "PACK_KEYS",
-    "CHECKSUM",
-    "DELAY_KEY_WRITE",
-    "COMPRESSION",
-    "STATS_PERSISTENT",
-    "STATS_AUTO_RECALC",
-    "STATS_SAMPLE_PAGES",
-];
-
-pub(super) fn create_table(cursor: &mut Cursor) -> Result<Ddl> {
+pub(super) fn create_table(cursor: &mut Cursor, temporary: bool) -> Result<Ddl> {
     let if_not_exists = cursor.eat("IF NOT EXISTS");
     let name = cursor.table_name()?;
     let parenthesised = cursor.eat("( LIKE");
@@ -33,7 +18,7 @@ pub(super) fn create_table(cursor: &mut Cursor) -> Result<Ddl> {
         if parenthesised {
             cursor.expect(")")?;
         }
-        return Ok(Ddl::CreateTableLike { name, if_not_exists, source });
+        return Ok(Ddl::CreateTableLike { name, temporary, if_not_exists, source });
     }
     let mut elements = Elements::default();
     if !starts_query(cursor) && cursor.eat("(") {
@@ -44,17 +29,21 @@ pub(super) fn create_table(cursor: &mut Cursor) -> Result<Ddl> {
     while table_option(cursor, &mut options)? {
         cursor.eat(",");
     }
-    let missing = [
-        ("PARTITION", "partitioned tables"),
-        ("USING", "unique mode"),
-        ("WITH (", "unique mode"),
-        ("IGNORE", "CREATE TABLE ... IGNORE SELECT"),
-        ("REPLACE", "CREATE TABLE ... REPLACE SELECT"),
-    ];
-    refuse_any(cursor, &missing)?;
-    let query =
-        if cursor.eat("AS") || starts_query(cursor) { Some(query_text(cursor)?) } else { None };
-    Ok(Ddl::CreateTable(CreateTable { name, if_not_exists, elements, options, query }))
+    cursor.refuse("PARTITION", "partitioned tables")?;
+    let ignore = cursor.eat("IGNORE");
+    let replace = !ignore && cursor.eat("REPLACE");
+    let has_query = cursor.eat("AS") || ignore || replace || starts_query(cursor);
+    let query = has_query.then(|| query_text(cursor)).transpose()?;
+    Ok(Ddl::CreateTable(CreateTable {
+        name,
+        temporary,
+        if_not_exists,
+        elements,
+        options,
+        query,
+        ignore,
+        replace,
+    }))
 }
 
 /// Refuses, by its description, the first feature whose opening words come next.
@@ -100,14 +89,14 @@ pub(super) fn constraint(cursor: &mut Cursor, elements: &mut Elements) -> Result
     let introduced = cursor.eat("CONSTRAINT");
     let unnamed = ["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"].iter().any(|word| cursor.peek_is(word));
     let symbol = if introduced && !unnamed { Some(cursor.identifier()?) } else { None };
-    let missing = [
-        ("FOREIGN", "foreign keys"),
-        ("FULLTEXT", "FULLTEXT indexes"),
-        ("SPATIAL", "SPATIAL indexes"),
-    ];
+    let missing = [("FULLTEXT", "FULLTEXT indexes"), ("SPATIAL", "SPATIAL indexes")];
     refuse_any(cursor, &missing)?;
     if cursor.eat("CHECK") {
         elements.checks.push(check_body(cursor, symbol)?);
+        return Ok(true);
+    }
+    if cursor.eat("FOREIGN KEY") {
+        foreign_key::constraint(cursor, symbol, elements)?;
         return Ok(true);
     }
     let kind = if cursor.eat("PRIMARY KEY") {
@@ -126,8 +115,9 @@ pub(super) fn constraint(cursor: &mut Cursor, elements: &mut Elements) -> Result
     } else {
         Some(cursor.identifier()?)
     };
-    skip_index_type(cursor);
-    elements.keys.push(key_body(cursor, kind, name)?);
+    let mut key = KeySpec { kind, name, ..KeySpec::default() };
+    index_type(cursor, &mut key);
+    elements.keys.push(key_body(cursor, key)?);
     Ok(true)
 }
 
@@ -138,31 +128,31 @@ pub(super) fn check_body(cursor: &mut Cursor, name: Option<String>) -> Result<Ch
 }
 
 /// Every index is ordered, as InnoDB's are whichever type is asked for.
-pub(super) fn skip_index_type(cursor: &mut Cursor) -> bool {
-    cursor.eat("USING BTREE") || cursor.eat("USING HASH")
+pub(super) fn index_type(cursor: &mut Cursor, key: &mut KeySpec) -> bool {
+    let names_btree = cursor.eat("USING BTREE");
+    key.names_btree |= names_btree;
+    names_btree || cursor.eat("USING HASH")
 }
 
-/// A key's parts and options.
-pub(super) fn key_body(
-    cursor: &mut Cursor,
-    kind: KeyKind,
-    name: Option<String>,
-) -> Result<KeySpec> {
-    cursor.expect("(")?;
-    let parts = cursor.comma_separated(key_part)?;
-    cursor.expect(")")?;
-    let mut comment = String::new();
+/// Adds a key's parts and options to it.
+pub(super) fn key_body(cursor: &mut Cursor, mut key: KeySpec) -> Result<KeySpec> {
+    key.parts = key_parts(cursor)?;
     loop {
-        refuse_any(cursor, &[("INVISIBLE", "invisible indexes")])?;
         if cursor.eat("COMMENT") {
-            comment = text(cursor)?;
+            key.comment = text(cursor)?;
         } else if cursor.eat("KEY_BLOCK_SIZE") {
             cursor.eat("=");
             cursor.unsigned()?;
-        } else if !(skip_index_type(cursor) || cursor.eat("VISIBLE")) {
-            return Ok(KeySpec { kind, name, parts, comment });
+        } else if cursor.eat("INVISIBLE") {
+            key.invisible = true;
+        } else if !(index_type(cursor, &mut key) || cursor.eat("VISIBLE")) {
+            return Ok(key);
         }
     }
+}
+
+pub(super) fn key_parts(cursor: &mut Cursor) -> Result<Vec<KeyPartSpec>> {
+    cursor.parenthesized(|cursor| cursor.comma_separated(key_part))
 }
 
 fn key_part(cursor: &mut Cursor) -> Result<KeyPartSpec> {
@@ -181,69 +171,6 @@ pub(super) fn optional_length(cursor: &mut Cursor) -> Result<Option<u64>> {
     let length = cursor.unsigned()?;
     cursor.expect(")")?;
     Ok(Some(length))
-}
-
-/// Parses a table option, if one comes next.
-pub(super) fn table_option(cursor: &mut Cursor, options: &mut TableOptions) -> Result<bool> {
-    if eat_option(cursor, "ENGINE") {
-        let engine = cursor.identifier_or_string()?;
-        match engine.to_ascii_uppercase().as_str() {
-            "INNODB" | "MYISAM" | "MEMORY" | "HEAP" => {}
-            "BLACKHOLE" | "CSV" | "ARCHIVE" | "MERGE" | "MRG_MYISAM" | "FEDERATED" => {
-                return Err(SqlError::unsupported(format!("ENGINE={engine}")));
-            }
-            _ => {
-                return Err(SqlError::new(
-                    ErrorCode::UnknownStorageEngine,
-                    format!("Unknown storage engine '{engine}'"),
-                ));
-            }
-        }
-    } else if eat_option(cursor, "AUTO_INCREMENT") {
-        options.auto_increment = Some(cursor.unsigned()?);
-    } else if eat_option(cursor, "COMMENT") {
-        options.comment = Some(text(cursor)?);
-    } else if STORAGE_OPTIONS.iter().any(|option| eat_option(cursor, option)) {
-        if cursor.peek_string() {
-            cursor.string()?;
-        } else if cursor.peek_word().is_some() {
-            cursor.word()?;
-        } else {
-            cursor.unsigned()?;
-        }
-    } else {
-        return Ok(text_option(cursor, &mut options.text)? || skip_encryption(cursor)?);
-    }
-    Ok(true)
-}
-
-fn eat_option(cursor: &mut Cursor, name: &str) -> bool {
-    let found = cursor.eat(name);
-    if found {
-        cursor.eat("=");
-    }
-    found
-}
-
-/// Parses `[DEFAULT] CHARACTER SET` or `[DEFAULT] COLLATE`, if one comes next.
-pub(super) fn text_option(cursor: &mut Cursor, text: &mut TextOptions) -> Result<bool> {
-    let charset = ["DEFAULT CHARACTER SET", "DEFAULT CHARSET", "CHARACTER SET", "CHARSET"];
-    if charset.iter().any(|words| eat_option(cursor, words)) {
-        text.charset = Some(cursor.identifier_or_string()?);
-    } else if eat_option(cursor, "DEFAULT COLLATE") || eat_option(cursor, "COLLATE") {
-        text.collation = Some(cursor.identifier_or_string()?);
-    } else {
-        return Ok(false);
-    }
-    Ok(true)
-}
-
-pub(super) fn skip_encryption(cursor: &mut Cursor) -> Result<bool> {
-    let found = eat_option(cursor, "DEFAULT ENCRYPTION") || eat_option(cursor, "ENCRYPTION");
-    if found && !cursor.string()?.eq_ignore_ascii_case(b"N") {
-        return Err(SqlError::unsupported("encrypted tables"));
-    }
-    Ok(found)
 }
 
 pub(super) fn text(cursor: &mut Cursor) -> Result<String> {

@@ -41,6 +41,7 @@ const ALL: &[SystemTable] = &[
     columns::COLUMNS,
     absent::COLUMN_PRIVILEGES,
     absent::COLUMN_STATISTICS,
+    super::space::COPRA_RUNS,
     absent::ENABLED_ROLES,
     server::ENGINES,
     absent::EVENTS,

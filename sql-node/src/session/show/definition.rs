@@ -1,9 +1,32 @@
 //! Spells definitions as MySQL does. Clients parse this text, so its details matter.
 
-use copra_compute::{Collation, TimeZone, TypeKind, Value};
+use copra_compute::{Collation, SqlMode, TimeZone, TypeKind, Value};
 
 pub use crate::catalog::quote_name;
-use crate::catalog::{Column, ColumnDefault, Database, Index, IndexId, KeyRole, Table, View};
+use crate::catalog::{Column, ColumnDefault, Database, Index, KeyRole, Table, View};
+use crate::ddl::syntax::STORAGE_OPTIONS;
+
+/// A definition as it is shown under `mode`, where ANSI_QUOTES puts names in double quotes.
+pub fn for_mode(definition: String, mode: SqlMode) -> String {
+    if !mode.contains(SqlMode::ANSI_QUOTES) {
+        return definition;
+    }
+    let (mut text, mut open) = (String::new(), None);
+    let mut chars = definition.chars().peekable();
+    while let Some(next) = chars.next() {
+        match (open, next) {
+            (Some('\''), '\\') => text.extend([next].into_iter().chain(chars.next())),
+            (Some('`'), '`') if chars.next_if_eq(&'`').is_some() => text.push('`'),
+            (Some('`'), '"') => text.push_str("\"\""),
+            (None, '`' | '\'') | (Some('`'), '`') | (Some('\''), '\'') => {
+                open = open.xor(Some(next));
+                text.push(if next == '`' { '"' } else { next });
+            }
+            _ => text.push(next),
+        }
+    }
+    text
+}
 
 fn quote_text(text: &str) -> String {
     let escapes = [('\\', "\\\\"), ('\'', "''"), ('\n', "\\n"), ('\r', "\\r"), ('\0', "\\0")];
@@ -31,20 +54,26 @@ pub fn create_database(database: &Database, if_not_exists: bool) -> String {
     )
 }
 
-pub fn create_view(view: &View) -> String {
-    let columns: Vec<_> = view.columns.iter().map(|name| quote_name(name)).collect();
+/// Names are short if the view is in `database`, the session's.
+pub fn create_view(view: &View, database: Option<&str>) -> String {
+    let is_current = database == Some(&*view.database);
+    let mut name = quote_name(&view.name);
+    if !is_current {
+        name = format!("{}.{name}", quote_name(&view.database));
+    }
+    if view.lists_columns {
+        let columns: Vec<_> = view.columns.iter().map(|name| quote_name(name)).collect();
+        name += &format!(" ({})", columns.join(","));
+    }
+    let check = view.check_option.map(|option| format!(" WITH {} CHECK OPTION", option.name()));
     format!(
-        "CREATE ALGORITHM={} DEFINER={}@{} SQL SECURITY {} VIEW {} ({}) AS {}{}",
+        "CREATE ALGORITHM={} DEFINER={}@{} SQL SECURITY {} VIEW {name} AS {}{}",
         view.algorithm,
         quote_name(&view.definer.user),
         quote_name(&view.definer.host),
         if view.invoker_rights { "INVOKER" } else { "DEFINER" },
-        quote_name(&view.name),
-        columns.join(","),
-        view.query,
-        view.check_option
-            .map(|option| format!(" WITH {} CHECK OPTION", option.name()))
-            .unwrap_or_default()
+        view.short_query.as_ref().filter(|_| is_current).unwrap_or(&view.query),
+        check.unwrap_or_default()
     )
 }
 
@@ -55,9 +84,11 @@ pub fn create_table(table: &Table, next_auto_increment: Option<u64>, zone: &Time
         let enforcement = if check.enforced { "" } else { " /*!80016 NOT ENFORCED */" };
         format!("CONSTRAINT {} CHECK ({}){enforcement}", quote_name(&check.name), check.condition)
     });
-    let lines: Vec<_> = columns.chain(keys).chain(checks).collect();
+    let foreign_keys = table.foreign_keys.iter().map(|key| key.definition(table));
+    let lines: Vec<_> = columns.chain(keys).chain(foreign_keys).chain(checks).collect();
     let mut text = format!(
-        "CREATE TABLE {} (\n  {}\n) ENGINE=InnoDB",
+        "CREATE {}TABLE {} (\n  {}\n) ENGINE=InnoDB",
+        if table.is_private() { "TEMPORARY " } else { "" },
         quote_name(&table.name),
         lines.join(",\n  ")
     );
@@ -68,8 +99,28 @@ pub fn create_table(table: &Table, next_auto_increment: Option<u64>, zone: &Time
     if is_named(table.collation) {
         text += &format!(" COLLATE={}", table.collation.name());
     }
+    for name in STORAGE_OPTIONS {
+        text.extend(table.storage_options.get(name).map(|value| format!(" {name}={value}")));
+    }
     if !table.comment.is_empty() {
         text += &format!(" COMMENT={}", quote_text(&table.comment));
+    }
+    text + &mars3_options(table)
+}
+
+fn mars3_options(table: &Table) -> String {
+    let options = [
+        table.unique_mode.then(|| "uniquemode=true".to_owned()),
+        table.keep_on_null.then(|| "keep_on_null=true".to_owned()),
+        table.max_runsize_mib.map(|mib| format!("max_runsize={mib}")),
+    ];
+    let options: Vec<_> = options.into_iter().flatten().collect();
+    let mut text = String::new();
+    if !options.is_empty() {
+        text += &format!(" USING MARS3 WITH ({})", options.join(", "));
+    }
+    if table.unique_mode {
+        text += &format!(" ORDER BY {}", key_parts(&table.primary_key, table));
     }
     text
 }
@@ -78,10 +129,11 @@ fn column_line(column: &Column, table: &Table, zone: &TimeZone) -> String {
     let data_type = &column.data_type;
     let mut words = vec![quote_name(&column.name), data_type.to_string()];
     if let Some(collation) = text_collation(column) {
-        if collation != table.collation {
+        let is_own = column.names_collation || collation != table.collation;
+        if is_own {
             words.push(format!("CHARACTER SET {}", collation.charset()));
         }
-        if collation != table.collation || !collation.is_default() {
+        if is_own || !collation.is_default() {
             words.push(format!("COLLATE {}", collation.name()));
         }
     }
@@ -108,7 +160,7 @@ fn column_line(column: &Column, table: &Table, zone: &TimeZone) -> String {
     words.join(" ")
 }
 
-fn key_line(index: &Index, table: &Table) -> String {
+fn key_parts(index: &Index, table: &Table) -> String {
     let parts = index.parts.iter().map(|part| {
         let prefix = part.prefix.map(|chars| format!("({chars})")).unwrap_or_default();
         format!(
@@ -117,13 +169,19 @@ fn key_line(index: &Index, table: &Table) -> String {
             if part.descending { " DESC" } else { "" }
         )
     });
-    let head = match (index.id, index.unique) {
-        (IndexId::PRIMARY, _) => "PRIMARY KEY".into(),
+    format!("({})", parts.collect::<Vec<_>>().join(","))
+}
+
+fn key_line(index: &Index, table: &Table) -> String {
+    let head = match (index.is_primary(), index.unique) {
+        (true, _) => "PRIMARY KEY".into(),
         (_, true) => format!("UNIQUE KEY {}", quote_name(&index.name)),
         (_, false) => format!("KEY {}", quote_name(&index.name)),
     };
-    let mut words = vec![head, format!("({})", parts.collect::<Vec<_>>().join(","))];
+    let mut words = vec![head, key_parts(index, table)];
+    words.extend(index.names_btree.then(|| "USING BTREE".into()));
     words.extend(comment(&index.comment));
+    words.extend(index.invisible.then(|| "/*!80000 INVISIBLE */".into()));
     words.join(" ")
 }
 

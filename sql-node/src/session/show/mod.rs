@@ -122,7 +122,7 @@ async fn rows(show: &Show, context: &StatementContext<'_>) -> Result<Rowset> {
             regions::list(context.node, &*catalog.require_table(&database, &name)?).await?
         }
         Subject::CreateTable(name) | Subject::CreateView(name) => match relation(name)? {
-            Relation::View(view) => create_view(&view),
+            Relation::View(view) => create_view(&view, context),
             Relation::Table(table) if matches!(subject, Subject::CreateView(_)) => {
                 let message = format!("'{}.{}' is not VIEW", table.database, table.name);
                 return Err(SqlError::new(ErrorCode::WrongObject, message));
@@ -133,7 +133,7 @@ async fn rows(show: &Show, context: &StatementContext<'_>) -> Result<Rowset> {
                     None => None,
                 };
                 let text = definition::create_table(&table, next_id, &context.eval.time_zone);
-                Rowset::new("Table,Create Table", [row![&*table.name, text]])
+                Rowset::new("Table,Create Table", [row![&*table.name, definition::for_mode(text, context.eval.sql_mode)]])
             }
         },
         Subject::CreateDatabase { name, if_not_exists } => {
@@ -210,10 +210,13 @@ fn locked_tables(only: Option<&str>, context: &StatementContext) -> Rowset {
     Rowset::new("=Database,=Table,#In_use,#Name_locked", holders.into_iter().map(describe))
 }
 
-fn create_view(view: &View) -> Rowset {
+fn create_view(view: &View, context: &StatementContext) -> Rowset {
     let row = row![
         &*view.name,
-        definition::create_view(view),
+        definition::for_mode(
+            definition::create_view(view, context.database()),
+            context.eval.sql_mode
+        ),
         Collation::DEFAULT.charset(),
         Collation::DEFAULT.name()
     ];

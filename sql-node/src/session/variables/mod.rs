@@ -164,6 +164,7 @@ impl Definition {
             }
             "transaction_isolation" if text == "SERIALIZABLE" => return Err(unsupported()),
             "sql_mode" => SqlMode::parse(text)?.to_string().into(),
+            "gc_life_time" => super::space::life_time(text).map(|_| value.clone())?,
             "time_zone" => TimeZone::parse(text).map(|_| value.clone())?,
             "character_set_client" | "character_set_results" => {
                 charset_named(text)?.charset().into()
