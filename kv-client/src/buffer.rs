@@ -15,8 +15,6 @@ use crate::{KvError, LockMode, Result};
 pub const MAX_KEY_BYTES: usize = 64 << 10;
 /// One value must fit in one Raft entry.
 pub const MAX_VALUE_BYTES: usize = 24 << 20;
-/// The memory that one statement may take for the rows that it holds.
-pub const MAX_TRANSACTION_BYTES: usize = 2 << 30;
 
 /// What a lock or a write costs beyond its key and value.
 const ENTRY_BYTES: usize = size_of::<(Bytes, Entry)>();

@@ -28,7 +28,7 @@ mod waiting;
 mod writes;
 
 pub use admin::RegionInfo;
-pub use buffer::{MAX_KEY_BYTES, MAX_TRANSACTION_BYTES, MAX_VALUE_BYTES, Savepoint};
+pub use buffer::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Savepoint};
 pub use client::KvClient;
 pub use coordinator::{CoordinatorClient, Now};
 pub use cop::{CopRequest, CopStats, CopStream};
