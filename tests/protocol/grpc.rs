@@ -140,6 +140,40 @@ async fn a_session_holds_its_transaction_through_an_error_until_it_is_dropped() 
     assert_eq!(mysql.value::<i32>("select n from t"), 1);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_that_idles_or_stops_reading_loses_its_locks() {
+    let cluster = Cluster::serve();
+    let mut other = cluster.connect();
+    other.run(
+        "create table t (id int primary key, n int); insert into t values (1, 0), (2, 0), (3, 0)",
+    );
+    let endless = "select repeat('x', 1000000 + a.id) from t a, t b, t c, t d";
+    let stalls = ["set wait_timeout = 1", &format!("set net_write_timeout = 1; {endless}")];
+    let mut open = Vec::new();
+    for (id, stall) in (1..).zip(stalls) {
+        let (requests, outgoing) = mpsc::channel(1);
+        let call = connect(&cluster).await.session(ReceiverStream::new(outgoing)).await;
+        let mut responses = call.unwrap().into_inner();
+        let sql = format!("begin; update t set n = 9 where id = {id}; {stall}");
+        requests.send(request(&sql, &[])).await.unwrap();
+        for _ in ["begin", "update"] {
+            responses.message().await.unwrap();
+        }
+        open.push((requests, responses));
+    }
+    other.run("update t set n = n + 1");
+    assert_eq!(other.column::<i32>("select n from t"), [1; 3]);
+    for (_requests, mut responses) in open {
+        let ending = loop {
+            match responses.message().await {
+                Ok(Some(_)) => {}
+                ending => break ending,
+            }
+        };
+        assert_eq!(ending.unwrap_err().code(), Code::DeadlineExceeded);
+    }
+}
+
 #[tokio::test]
 async fn the_rust_example_runs() {
     let cluster = Cluster::serve();

@@ -87,11 +87,13 @@ fn damaged_packets_get_an_error_or_a_hang_up() {
     let cluster = Cluster::serve();
     cluster.connect().run("create table t (id int primary key, name text)");
     let login = login("caching_sha2_password");
-    let conversation: [&[u8]; 9] = [
+    let conversation: [&[u8]; 11] = [
         &login,
         b"\x16select ?, ? + 1, cast(? as date) from t limit 3",
         b"\x18\x01\0\0\0\0\0long",
         b"\x17\x01\0\0\0\0\x01\0\0\0\0\x01\xfe\0\xf6\0\x0c\0\x031.5\x07\xe8\x07\x02\x1d\x01\x02\x03",
+        b"\x17\x01\0\0\0\x01\x01\0\0\0\x07\0",
+        b"\x1c\x01\0\0\0\x02\0\0\0",
         b"\x1a\x01\0\0\0",
         b"\x03insert ignore into t values (1, _binary'\xff'), (2, 'b') /* c */",
         b"\x04t\0n%",
@@ -190,4 +192,39 @@ fn a_file_is_asked_for_and_read_to_its_end_even_if_the_statement_fails() {
     drop(vanishing);
     other.run("insert into t values (5), (7)");
     assert_eq!(other.column::<i32>("select id from t order by id"), [1, 3, 5, 7, 22]);
+}
+
+#[test]
+fn a_cursor_gives_its_rows_on_demand_between_other_statements() {
+    const CURSOR_EXISTS: u8 = 0x40;
+    const LAST_ROW_SENT: u8 = 0x80;
+    let cluster = Cluster::serve();
+    cluster.connect().run(
+        "create table t (id tinyint primary key); insert into t values (1), (2), (3), (4), (5)",
+    );
+    let mut wire = Wire::logged_in(&cluster);
+    // Wide enough that some of the rows are in a file, and the last is not.
+    wire.ask(b"\x16select id, repeat('x', 150000) from t order by id");
+    wire.read_to_eof();
+    // The first column of each row, and the status that follows them.
+    let rest = |wire: &mut Wire, command: &[u8]| {
+        let (mut packet, mut ids) = (wire.ask(command), Vec::new());
+        while packet[0] != 0xFE {
+            ids.extend((packet[0] == 0 && packet.len() > 150_000).then(|| packet[2]));
+            packet = wire.read().unwrap();
+        }
+        (ids, packet[3] & !AUTOCOMMIT)
+    };
+    let (open, fetch) = (b"\x17\x01\0\0\0\x01\x01\0\0\0", b"\x1c\x01\0\0\0\x03\0\0\0");
+    assert_eq!(rest(&mut wire, open), (vec![], CURSOR_EXISTS));
+    assert_eq!(rest(&mut wire, fetch), (vec![1, 2, 3], CURSOR_EXISTS));
+    assert_eq!(wire.ask(b"\x03delete from t")[..2], [0, 5]);
+    assert_eq!(rest(&mut wire, fetch), (vec![4, 5], LAST_ROW_SENT));
+    assert_eq!(error_number(&wire.ask(fetch)), Some(1421));
+
+    assert_eq!(rest(&mut wire, open), (vec![], CURSOR_EXISTS));
+    assert_eq!(rest(&mut wire, fetch), (vec![], LAST_ROW_SENT));
+    rest(&mut wire, open);
+    assert_eq!(wire.ask(b"\x1a\x01\0\0\0"), ok(AUTOCOMMIT));
+    assert_eq!(error_number(&wire.ask(fetch)), Some(1421));
 }

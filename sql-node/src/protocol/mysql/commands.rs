@@ -1,23 +1,20 @@
 //! Answers the commands of a client that has logged in.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use copra_compute::{Collation, DataType, ErrorCode, SqlError};
+use copra_compute::{Collation, ErrorCode, SqlError};
 use tokio::sync::mpsc;
 
 use super::handshake::Capabilities;
 use super::packet::{Fields, Malformed, PacketWriter, put_lenenc_int};
-use super::parameters::Parameters;
+use super::prepared::Statements;
 use super::reply::{self, Trailer};
 use super::rows::{self, Format, RowEncoder};
 use super::upload::{self, Upload};
 use crate::load::offer_file;
 use crate::protocol::{Cells, Failure, Frontend};
-use crate::session::{
-    KillHandle, MAX_ALLOWED_PACKET, Outcome, ResultColumn, Script, Session, Summary,
-};
+use crate::session::{KillHandle, Outcome, ResultColumn, Script, Session, Summary};
 
 pub const QUIT: u8 = 0x01;
 const INIT_DB: u8 = 0x02;
@@ -37,7 +34,7 @@ const SET_OPTION: u8 = 0x1B;
 const STMT_FETCH: u8 = 0x1C;
 const RESET_CONNECTION: u8 = 0x1F;
 
-type Answered = Result<(), Failure>;
+pub type Answered = Result<(), Failure>;
 
 impl From<Malformed> for Failure {
     fn from(error: Malformed) -> Failure {
@@ -51,9 +48,7 @@ pub struct Commands {
     kill_handle: KillHandle,
     pub capabilities: Capabilities,
     uploads: mpsc::Sender<Upload>,
-    statements: HashMap<u32, Parameters>,
-    /// Held by all of `statements` together, and limited like one packet.
-    long_data_bytes: usize,
+    pub statements: Statements,
 }
 
 impl Commands {
@@ -69,8 +64,7 @@ impl Commands {
             session,
             capabilities,
             uploads,
-            statements: HashMap::new(),
-            long_data_bytes: 0,
+            statements: Statements::default(),
         }
     }
 
@@ -104,14 +98,8 @@ impl Commands {
             // The client expects no reply to these two, so a fault in one cannot be reported.
             STMT_SEND_LONG_DATA => drop(self.append_long_data(fields)),
             STMT_CLOSE => drop(fields.u32().map(|id| self.close(id))),
-            STMT_RESET => {
-                self.parameters_for_use(fields.u32()?, "mysqld_stmt_reset")?.reset();
-                self.put_ok(out);
-            }
-            STMT_FETCH => {
-                let message = format!("The statement ({}) has no open cursor.", fields.u32()?);
-                return Err(SqlError::new(ErrorCode::StmtHasNoOpenCursor, message).into());
-            }
+            STMT_RESET => self.reset(fields.u32()?, out)?,
+            STMT_FETCH => return Box::pin(self.fetch(fields, out)).await,
             INIT_DB => {
                 let name = self.session.decode(fields.rest());
                 Box::pin(self.session.use_database(&String::from_utf8_lossy(&name))).await?;
@@ -119,8 +107,7 @@ impl Commands {
             }
             RESET_CONNECTION => {
                 self.session.reset();
-                self.statements.clear();
-                self.long_data_bytes = 0;
+                self.statements = Statements::default();
                 self.put_ok(out);
             }
             SET_OPTION => {
@@ -177,14 +164,7 @@ impl Commands {
         Ok(outcome?)
     }
 
-    async fn execute(&mut self, mut fields: Fields<'_>, out: &mut PacketWriter) -> Answered {
-        let id = fields.u32()?;
-        let values = self.parameters_for_use(id, "mysqld_stmt_execute")?.decode(fields)?;
-        let outcome = self.session.execute_prepared(id, values).await?;
-        self.put_outcome(outcome, Format::Binary, false, out).await
-    }
-
-    async fn put_outcome(
+    pub async fn put_outcome(
         &mut self,
         outcome: Outcome,
         format: Format,
@@ -219,53 +199,6 @@ impl Commands {
         Ok(())
     }
 
-    async fn prepare(&mut self, text: &[u8], out: &mut PacketWriter) -> Answered {
-        let prepared = self.session.prepare(text).await?;
-        let counts = (u16::try_from(prepared.columns.len()), u16::try_from(prepared.parameters));
-        let (Ok(columns), Ok(parameters)) = counts else {
-            self.session.close_prepared(prepared.id);
-            let message = "Prepared statement contains too many placeholders or columns";
-            return Err(SqlError::new(ErrorCode::PsManyParam, message).into());
-        };
-        self.statements.insert(prepared.id, Parameters::new(prepared.parameters));
-
-        out.packet(|out| reply::put_prepared(out, prepared.id, columns, parameters));
-        let trailer = Trailer::quiet(self.session.status());
-        if parameters > 0 {
-            let placeholder = ResultColumn::computed("?", DataType::varchar(16383));
-            self.put_columns(std::iter::repeat_n(&placeholder, prepared.parameters), trailer, out);
-        }
-        if columns > 0 {
-            self.put_columns(prepared.columns.iter(), trailer, out);
-        }
-        Ok(())
-    }
-
-    fn append_long_data(&mut self, mut fields: Fields) -> Result<(), Malformed> {
-        let (id, index) = (fields.u32()?, fields.u16()?);
-        let parameters = self.statements.get_mut(&id).ok_or(Malformed)?;
-        let room = MAX_ALLOWED_PACKET - self.long_data_bytes;
-        self.long_data_bytes += parameters.append_long_data(index.into(), fields.rest(), room);
-        Ok(())
-    }
-
-    fn close(&mut self, id: u32) {
-        if let Some(parameters) = self.statements.remove(&id) {
-            self.long_data_bytes -= parameters.long_data_bytes();
-            self.session.close_prepared(id);
-        }
-    }
-
-    /// The caller must use up or reset the statement's long data, which no longer counts.
-    fn parameters_for_use(&mut self, id: u32, command: &str) -> Result<&mut Parameters, SqlError> {
-        let parameters = self.statements.get_mut(&id).ok_or_else(|| {
-            let message = format!("Unknown prepared statement handler ({id}) given to {command}");
-            SqlError::new(ErrorCode::UnknownStmtHandler, message)
-        })?;
-        self.long_data_bytes -= parameters.long_data_bytes();
-        Ok(parameters)
-    }
-
     async fn list_fields(&mut self, mut fields: Fields<'_>, out: &mut PacketWriter) -> Answered {
         let table = String::from_utf8_lossy(fields.until_zero()).replace('`', "``");
         let pattern = fields.until_zero();
@@ -294,7 +227,7 @@ impl Commands {
         )
     }
 
-    fn put_columns<'a>(
+    pub fn put_columns<'a>(
         &self,
         columns: impl Iterator<Item = &'a ResultColumn>,
         trailer: Trailer,
@@ -309,17 +242,17 @@ impl Commands {
         }
     }
 
-    fn put_ok(&self, out: &mut PacketWriter) {
+    pub fn put_ok(&self, out: &mut PacketWriter) {
         out.packet(|out| {
             reply::put_ok(out, &Summary::default(), Trailer::quiet(self.session.status()))
         });
     }
 
-    fn put_eof(&self, trailer: Trailer, out: &mut PacketWriter) {
+    pub fn put_eof(&self, trailer: Trailer, out: &mut PacketWriter) {
         out.packet(|out| reply::put_eof(out, self.capabilities, trailer));
     }
 
-    async fn send(&mut self, out: &mut PacketWriter) -> Answered {
+    pub async fn send(&mut self, out: &mut PacketWriter) -> Answered {
         let (patience, session) = (self.session.net_write_timeout(), &self.kill_handle);
         tokio::select! {
             biased;

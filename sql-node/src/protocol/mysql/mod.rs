@@ -1,15 +1,17 @@
 //! The server side of MySQL's client protocol, version 10.
 //!
 //! `connection` greets a client and reads its commands, `authentication` checks its password,
-//! `commands` answers each command, and `upload` receives a file for one. The other modules encode
-//! and decode without doing I/O of their own, but for `packet`.
+//! `commands` and `prepared` answer each command, and `upload` receives a file for one. The other modules encode
+//! and decode without doing I/O of their own, but for `packet` and `cursor`.
 
 mod authentication;
 mod commands;
 mod connection;
+mod cursor;
 mod handshake;
 mod packet;
 mod parameters;
+mod prepared;
 mod reply;
 mod rows;
 mod upload;

@@ -72,7 +72,7 @@ impl Parameters {
         if let Some(error) = self.long_data_error.take() {
             return Err(error);
         }
-        // A request for a cursor may be declined, and the iteration count is always one.
+        // The flags are for the caller, and the iteration count is always one.
         fields.take(5)?;
         if self.count == 0 {
             return Ok(Vec::new());

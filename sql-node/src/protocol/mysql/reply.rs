@@ -17,6 +17,8 @@ const MAX_MESSAGE_BYTES: usize = 511;
 const IN_TRANSACTION: u16 = 0x0001;
 pub const AUTOCOMMIT: u16 = 0x0002;
 const MORE_RESULTS: u16 = 0x0008;
+const CURSOR_EXISTS: u16 = 0x0040;
+const LAST_ROW_SENT: u16 = 0x0080;
 const NO_BACKSLASH_ESCAPES: u16 = 0x0200;
 
 const PRIMARY_KEY: u16 = 0x0002;
@@ -40,6 +42,10 @@ impl Trailer {
             | flag(MORE_RESULTS, more_results)
             | flag(NO_BACKSLASH_ESCAPES, status.no_backslash_escapes);
         Trailer { flags, warnings: status.warnings }
+    }
+
+    pub fn with_cursor(self, is_open: bool) -> Trailer {
+        Trailer { flags: self.flags | if is_open { CURSOR_EXISTS } else { LAST_ROW_SENT }, ..self }
     }
 
     /// For a command that is not a statement, and so has no warnings of its own.
