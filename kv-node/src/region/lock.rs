@@ -28,6 +28,7 @@ impl Replica {
         let look = |state: &mut State, term: u64| {
             check_not_handing_over(state, term)?;
             let transactions = &mut state.transactions;
+            self.check_not_undone(transactions, start_ts)?;
             if skip_locked {
                 leave_out_locked(transactions, request, &mut keys, &mut locked)?;
                 transactions.row_locks.grant(request, &keys);

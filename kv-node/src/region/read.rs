@@ -115,13 +115,24 @@ impl Replica {
     ) -> Result<(View, Timestamp), Reason> {
         let view = self.store.view();
         let Some(Own { start_ts, step }) = own else { return Ok((view, ts)) };
-        if transactions.ledger.is_rolled_back(start_ts) {
-            return Err(Reason::RolledBack(Empty {}));
-        }
+        self.check_not_undone(transactions, start_ts)?;
         Ok(match transactions.staged.get(&start_ts) {
             Some(staged) => view.with_own(ts, &staged.store.view(), Timestamp(step.into())),
             None => (view, ts),
         })
+    }
+
+    /// Refuses a transaction that was taken for dead, and would no longer find what it staged.
+    pub(super) fn check_not_undone(
+        &self,
+        transactions: &Transactions,
+        start_ts: Timestamp,
+    ) -> Result<(), Reason> {
+        if transactions.ledger.is_rolled_back(start_ts) {
+            return Err(Reason::RolledBack(Empty {}));
+        }
+        // Its mark may be gone.
+        self.context.check_history_kept(start_ts)
     }
 
     pub(super) async fn values(

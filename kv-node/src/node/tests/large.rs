@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use copra_kv_client::{KvError, LockMode};
-use copra_proto::kv::{Commit, Seal, Stage};
+use copra_proto::kv::{Commit, Rollback, Seal, Stage};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tokio::time::{Instant, sleep};
@@ -109,6 +109,18 @@ async fn a_dead_clients_spill_is_all_committed_or_all_removed() {
         assert!(matches!(world.send("z", stage("z")).await, Err(Reason::RolledBack(_))));
         assert_eq!(world.contents().await, if commits { "a=new z=new" } else { "" });
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_that_was_taken_for_dead_cannot_read_past_its_lost_writes() {
+    let world = World::new().await;
+    let mut txn = world.begin_large();
+    let snapshot = txn.snapshot().await.unwrap();
+    spill(&mut txn, &[("a", "1")]).await;
+    world.send("a", Rollback { start_ts: snapshot.ts() }).await.unwrap();
+    assert_eq!(txn.writes().read(&snapshot, &[key("a")]).await, Err(KvError::LockLost));
+    assert_eq!(txn.lock(&[key("a")], PATIENT).await, Err(KvError::LockLost));
+    assert_eq!(txn.commit().await, Err(KvError::LockLost));
 }
 
 #[tokio::test(start_paused = true)]
