@@ -16,6 +16,7 @@ from servers import (
     query,
     raw_output,
     run,
+    start,
     start_mysql,
     wait_until,
 )
@@ -92,6 +93,15 @@ def test_dump_and_restore(
     for _ in range(2):
         raw_output(server.client(SHELL_OF[dumper], copy), dump)
     assert (contents(server, copy), definitions(server, copy)) == before
+
+
+@pytest.mark.parametrize("dumper", SHELL_OF)
+def test_every_database_moves_to_a_new_server(dumper: str) -> None:
+    with start("serve") as old, start("serve") as new:
+        raw_output(old.client("mysql", "test"), SCHEMA.encode())
+        dump = raw_output(old.client(dumper, "--all-databases"))
+        raw_output(new.client(SHELL_OF[dumper]), dump)
+        assert contents(new, "test") == contents(old, "test")
 
 
 def test_mysql_restores_copra_and_copra_restores_mysql(

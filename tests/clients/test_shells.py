@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -90,7 +91,7 @@ def test_administration(server: Server, database: str, program: str) -> None:
         return output(server.client(program, *arguments))
 
     assert "-Copra" in admin("version")
-    assert "| max_allowed_packet " in admin("variables")
+    assert re.search(rf"\| port +\| {server.mysql_port} ", admin("variables"))
     assert "| Threads_connected " in admin("extended-status")
     assert admin("flush-tables", "flush-privileges", "flush-status", "flush-logs") == ""
     admin("create", f"{database}_made")

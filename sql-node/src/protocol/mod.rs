@@ -48,13 +48,6 @@ pub struct Statistics {
 
 impl Frontend {
     pub fn new(node: SqlNode, max_connections: u32, security: Security) -> Arc<Frontend> {
-        let tls_versions = if security.tls.is_some() { "TLSv1.2,TLSv1.3" } else { "" };
-        let flags: [(_, Value); 3] = [
-            ("max_connections", u64::from(max_connections).into()),
-            ("require_secure_transport", (!security.insecure).into()),
-            ("tls_version", tls_versions.into()),
-        ];
-        node.flags().get_or_init(|| flags.into());
         Arc::new(Frontend {
             security,
             gate: Gate::new(node.clone()),
@@ -71,6 +64,15 @@ impl Frontend {
 
     /// Serves both protocols until [`Frontend::drain`] is called and their clients have left.
     pub async fn serve(self: Arc<Self>, mysql: TcpListener, grpc: TcpListener) -> Result<()> {
+        let port = mysql.local_addr().map_err(SqlError::internal)?.port();
+        let tls_versions = if self.security.tls.is_some() { "TLSv1.2,TLSv1.3" } else { "" };
+        let flags: [(_, Value); 4] = [
+            ("max_connections", u64::from(self.max_connections).into()),
+            ("port", u64::from(port).into()),
+            ("require_secure_transport", (!self.security.insecure).into()),
+            ("tls_version", tls_versions.into()),
+        ];
+        self.node.flags().get_or_init(|| flags.into());
         let ((), served) = tokio::join!(mysql::serve(&self, mysql), grpc::serve(&self, grpc));
         served
     }

@@ -93,6 +93,8 @@ pub enum Setting {
     Names {
         charset: Option<String>,
         collation: Option<String>,
+        /// SET CHARACTER SET, which gives literals the database's collation.
+        follows_database: bool,
     },
 }
 
@@ -137,10 +139,11 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
         return Ok(Command::Ddl(ddl));
     }
     if let Some(action) = maintenance(cursor) {
-        return Ok(Command::Maintain {
-            action,
-            tables: cursor.comma_separated(Cursor::table_name)?,
-        });
+        let tables = cursor.comma_separated(Cursor::table_name)?;
+        // These let MySQL check less, and Copra always checks all.
+        let depths = ["QUICK", "FAST", "MEDIUM", "EXTENDED", "CHANGED", "FOR UPGRADE"];
+        while action == Maintenance::Check && depths.iter().any(|depth| cursor.eat(depth)) {}
+        return Ok(Command::Maintain { action, tables });
     }
     Ok(if cursor.eat("SET") {
         Command::Set(settings(cursor)?)
@@ -354,12 +357,13 @@ fn transaction_characteristic(cursor: &mut Cursor, scope: SettingScope) -> Resul
 }
 
 fn setting(cursor: &mut Cursor, keyword_scope: &mut SettingScope) -> Result<Setting> {
-    if cursor.eat("NAMES") || cursor.eat("CHARACTER SET") || cursor.eat("CHARSET") {
+    let follows_database = cursor.eat("CHARACTER SET") || cursor.eat("CHARSET");
+    if follows_database || cursor.eat("NAMES") {
         let charset =
             if cursor.eat("DEFAULT") { None } else { Some(cursor.identifier_or_string()?) };
         let collation =
             if cursor.eat("COLLATE") { Some(cursor.identifier_or_string()?) } else { None };
-        return Ok(Setting::Names { charset, collation });
+        return Ok(Setting::Names { charset, collation, follows_database });
     }
     let (scope, name) = match cursor.variable()? {
         Some(Variable::User(name)) => {

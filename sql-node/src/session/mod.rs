@@ -354,7 +354,7 @@ impl Session {
             }
         }
         self.result = None;
-        self.process.end();
+        self.process.end(self.state.database.is_some());
         self.state.warnings = warnings;
         self.state.row_count = row_count;
     }

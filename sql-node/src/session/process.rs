@@ -91,8 +91,9 @@ impl Process {
         doing.since = Instant::now();
     }
 
-    pub(super) fn end(&self) {
+    pub(super) fn end(&self, has_database: bool) {
         let mut doing = self.0.lock();
+        doing.database.take_if(|_| !has_database);
         (doing.running, doing.since) = (None, Instant::now());
         doing.progress.clear();
     }

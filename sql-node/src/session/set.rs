@@ -52,10 +52,15 @@ impl Session {
                         given.map(|(value, _)| value),
                     )?);
                 }
-                Setting::Names { charset, collation } => {
+                Setting::Names { charset, collation, follows_database } => {
                     let chosen =
                         TextOptions { charset: charset.clone(), collation: collation.clone() };
-                    let names = variables::names(chosen.resolve(Collation::DEFAULT)?);
+                    let mut names = variables::names(chosen.resolve(Collation::DEFAULT)?);
+                    if *follows_database {
+                        let catalog = self.node.catalog().cached();
+                        let collation = self.context(&catalog).database_collation();
+                        names.extend(variables::connection_pair(collation));
+                    }
                     system.extend(
                         names.into_iter().map(|(name, value)| (SettingScope::Session, name, value)),
                     );

@@ -165,6 +165,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     settable("optimizer_search_depth", number(62)),
     settable("optimizer_switch", Kind::Text("")),
     read_only("performance_schema", OFF),
+    read_only("port", number(0)),
     fixed("profiling", OFF),
     read_only("protocol_version", number(10)),
     settable("range_optimizer_max_mem_size", number(8 << 20)),

@@ -236,7 +236,7 @@ pub(super) fn names(collation: Collation) -> Vec<(&'static str, Value)> {
     sides.into_iter().chain(connection_pair(collation)).collect()
 }
 
-fn connection_pair(collation: Collation) -> Vec<(&'static str, Value)> {
+pub(super) fn connection_pair(collation: Collation) -> Vec<(&'static str, Value)> {
     vec![
         ("character_set_connection", collation.charset().into()),
         ("collation_connection", collation.name().into()),
