@@ -11,6 +11,7 @@ mod definition;
 mod encoding;
 mod interval;
 mod json;
+mod json_edit;
 pub mod json_value;
 mod math;
 mod pattern;
@@ -34,6 +35,7 @@ static FAMILIES: &[&[Definition]] = &[
     encoding::FUNCTIONS,
     interval::FUNCTIONS,
     json::FUNCTIONS,
+    json_edit::FUNCTIONS,
     math::FUNCTIONS,
     pattern::FUNCTIONS,
     rounding::FUNCTIONS,

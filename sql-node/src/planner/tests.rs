@@ -5,9 +5,7 @@ use copra_compute::{Collation, DataType, ErrorCode, EvalContext, TypeKind, Value
 
 use super::plan::Keys;
 use super::*;
-use crate::catalog::{
-    Column, ColumnDefault, Index, IndexId, IndexState, KeyPart, KeyRole, Statistics, TableId,
-};
+use crate::catalog::{Column, Index, KeyPart, KeyRole, Statistics, TableId};
 use crate::parser::{Options, STACK_BYTES, parse};
 
 /// Every table is `(id INT PRIMARY KEY, v INT)`.
@@ -23,43 +21,13 @@ impl Context for AnyTable {
     }
 
     fn relation(&self, database: &str, name: &str) -> Result<Relation> {
-        let column = |id, name: &str| Column {
-            id,
-            name: name.to_owned(),
-            data_type: DataType::new(TypeKind::Int).with_nullable(id > 0),
-            default: ColumnDefault::None,
-            original_default: Value::Null,
-            auto_increment: false,
-            on_update_now: false,
-            hidden: false,
-            comment: String::new(),
+        let column = |id, name: &str| {
+            Column::new(id, name.to_owned(), DataType::new(TypeKind::Int).with_nullable(id > 0))
         };
-        let primary_key = Index {
-            id: IndexId(0),
-            name: "PRIMARY".to_owned(),
-            unique: true,
-            parts: vec![KeyPart { column: 0, prefix: None, descending: false }],
-            state: IndexState::Public,
-            complete_since: 0,
-            comment: String::new(),
-        };
-        Ok(Relation::Table(Arc::new(Table {
-            id: TableId(300),
-            version: 1,
-            copying_to: None,
-            database: database.to_owned(),
-            name: name.to_owned(),
-            columns: vec![column(0, "id"), column(1, "v")],
-            primary_key,
-            indexes: Vec::new(),
-            checks: Vec::new(),
-            collation: Collation::DEFAULT,
-            comment: String::new(),
-            auto_increment_start: 1,
-            next_column_id: 2,
-            next_index_id: 1,
-            retiring: Default::default(),
-        })))
+        let mut table = Table::blank(database.to_owned(), name.to_owned(), Collation::DEFAULT);
+        (table.id, table.columns) = (TableId(300), vec![column(0, "id"), column(1, "v")]);
+        table.primary_key.parts.push(KeyPart { column: 0, prefix: None, descending: false });
+        Ok(Relation::Table(Arc::new(table)))
     }
 
     fn rights_within(

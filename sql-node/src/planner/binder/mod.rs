@@ -10,6 +10,7 @@ mod aggregate;
 mod destination;
 mod expr;
 mod from;
+mod group;
 mod insert;
 mod lock;
 mod modify;

@@ -4,15 +4,18 @@
 //! operators, and then the physical ones, inputs first. Columns that an operator computes are
 //! called `Column#n`.
 
+mod line;
+mod text;
+
 use copra_compute::Expr;
 use copra_compute::operators::{
-    AggregateMode, Aggregation, CopStep, Frame, FrameBound, FrameOffset, Join, JoinKind, JoinSide,
-    SortKey, Window,
+    AggregateMode, Aggregation, CopStep, Join, JoinKind, JoinSide, Window,
 };
 
+use self::line::Line;
+use self::text::{conditions, frame, list, names, object, shown, sort_keys};
 use super::Planned;
-use super::plan::{Keys, LockWait, Operator, Plan, Reader, Source};
-use crate::catalog::Index;
+use super::plan::{Keys, LockWait, Operator, Plan, Reader};
 
 const HEADERS: [&str; 5] = ["id", "estRows", "task", "access object", "operator info"];
 const ANALYZE_HEADERS: [&str; 9] = [
@@ -26,8 +29,6 @@ const ANALYZE_HEADERS: [&str; 9] = [
     "memory",
     "disk",
 ];
-/// Longer operator info is cut: an IN list can run to megabytes.
-const MAX_INFO_CHARS: usize = 2000;
 
 /// What running one operator took.
 #[derive(Clone, Debug, Default)]
@@ -51,54 +52,6 @@ pub fn explain(
     let mut rows = Vec::new();
     root.render("", "", &mut rows);
     (if executions.is_some() { ANALYZE_HEADERS.to_vec() } else { HEADERS.to_vec() }, rows)
-}
-
-#[derive(Default)]
-struct Line {
-    id: String,
-    estimated_rows: f64,
-    in_cop: bool,
-    object: String,
-    info: String,
-    /// Present in EXPLAIN ANALYZE.
-    execution: Option<Execution>,
-    /// The rows of a cop step were not counted.
-    uncounted: bool,
-    inputs: Vec<Line>,
-}
-
-impl Line {
-    fn render(self, branch: &str, indent: &str, rows: &mut Vec<Vec<String>>) {
-        let Self { id, estimated_rows, in_cop, object, mut info, execution, uncounted, inputs } =
-            self;
-        if let Some((end, _)) = info.char_indices().nth(MAX_INFO_CHARS) {
-            info.replace_range(end.., "...");
-        }
-        let (id, estimate) = (format!("{branch}{id}"), format!("{estimated_rows:.2}"));
-        let task = if in_cop { "cop[kv]" } else { "root" }.to_owned();
-        rows.push(match execution {
-            None => vec![id, estimate, task, object, info],
-            Some(Execution { rows, info: timing, memory, disk, cop_rows: _ }) => {
-                let actual = if uncounted { "N/A".to_owned() } else { rows.to_string() };
-                vec![id, estimate, actual, task, object, timing, info, size(memory), size(disk)]
-            }
-        });
-        let count = inputs.len();
-        for (position, input) in inputs.into_iter().enumerate() {
-            let (branch, rail) =
-                if position + 1 == count { ("└─", "  ") } else { ("├─", "│ ") };
-            input.render(&format!("{indent}{branch}"), &format!("{indent}{rail}"), rows);
-        }
-    }
-}
-
-fn size(bytes: Option<u64>) -> String {
-    match bytes {
-        None => "N/A".to_owned(),
-        Some(bytes @ ..1024) => format!("{bytes} Bytes"),
-        Some(bytes @ ..1_048_576) => format!("{:.1} KB", bytes as f64 / 1024.0),
-        Some(bytes) => format!("{:.1} MB", bytes as f64 / 1_048_576.0),
-    }
 }
 
 /// What to call each column of an operator's output.
@@ -471,64 +424,4 @@ impl Describer<'_> {
             join.output.iter().map(|position| available[*position].clone()).collect(),
         )
     }
-}
-
-fn list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-fn shown<'a>(exprs: impl IntoIterator<Item = &'a Expr>, input: &[String]) -> String {
-    list(exprs.into_iter().map(|expr| expr.display(&|position| input[position].clone())))
-}
-
-fn conditions(condition: &Expr, input: &[String]) -> String {
-    shown(&super::logical::terms(condition, "and"), input)
-}
-
-fn sort_keys(keys: &[SortKey], input: &[String]) -> String {
-    list(
-        keys.iter()
-            .map(|key| shown([&key.expr], input) + if key.descending { ":desc" } else { "" }),
-    )
-}
-
-fn frame(frame: &Frame) -> String {
-    let amount = |offset: &FrameOffset| match offset {
-        FrameOffset::Rows(rows) => rows.to_string(),
-        FrameOffset::Distance(distance) => shown([distance], &[]),
-        FrameOffset::Interval(amount, unit) => {
-            format!("interval {} {}", shown([amount], &[]), unit.to_lowercase())
-        }
-    };
-    let bound = |bound: &FrameBound| match bound {
-        FrameBound::UnboundedPreceding => "unbounded preceding".to_owned(),
-        FrameBound::Preceding(offset) => amount(offset) + " preceding",
-        FrameBound::CurrentRow => "current row".to_owned(),
-        FrameBound::Following(offset) => amount(offset) + " following",
-        FrameBound::UnboundedFollowing => "unbounded following".to_owned(),
-    };
-    if *frame == Frame::default() {
-        return String::new();
-    }
-    format!(
-        " {} between {} and {}",
-        format!("{:?}", frame.units).to_lowercase(),
-        bound(&frame.start),
-        bound(&frame.end)
-    )
-}
-
-fn names(source: &Source, columns: &[usize]) -> Names {
-    columns
-        .iter()
-        .map(|column| format!("{}.{}", source.alias, source.table.columns[*column].name))
-        .collect()
-}
-
-fn object(source: &Source, index: Option<&Index>) -> String {
-    let index = index.map(|index| {
-        let columns = index.parts.iter().map(|part| source.table.columns[part.column].name.clone());
-        format!("index:{}({})", index.name, list(columns))
-    });
-    list(std::iter::once(format!("table:{}", source.alias)).chain(index))
 }
