@@ -5,6 +5,9 @@ use super::{Json, store};
 use crate::convert::parse_json_argument;
 use crate::{DataType, ErrorCode, EvalContext, Result, SqlError, Target, TypeKind, Value, assign};
 
+/// The most that the rows of one document may take, as they are all held at once.
+const MAX_BYTES: usize = 1 << 30;
+
 /// A row for each value that `path` matches, or one for each row of its nested tables.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JsonTable {
@@ -37,6 +40,24 @@ pub enum Fallback {
     Default(Json),
 }
 
+#[derive(Default)]
+struct Rows {
+    list: Vec<Vec<Value>>,
+    bytes: usize,
+}
+
+impl Rows {
+    fn charge(&mut self, values: &[Value]) -> Result<()> {
+        self.bytes += size_of_val(values)
+            + values.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum::<usize>();
+        if self.bytes > MAX_BYTES {
+            let message = format!("JSON_TABLE makes more than {MAX_BYTES} bytes of one document");
+            return Err(SqlError::new(ErrorCode::CapacityExceeded, message));
+        }
+        Ok(())
+    }
+}
+
 impl JsonTable {
     /// Its columns and those of the tables within it, by position.
     pub fn all_columns(&self) -> Vec<&Column> {
@@ -54,33 +75,35 @@ impl JsonTable {
         width: usize,
         context: &EvalContext,
     ) -> Result<Vec<Vec<Value>>> {
-        let mut rows = Vec::new();
+        let mut rows = Rows::default();
         if !document.is_null() {
             let document = parse_json_argument(document, ty, 1, "json_table")?;
             let strict = EvalContext { strict: true, ..context.detached() };
             self.add_rows(&document, &vec![Value::Null; width], &mut rows, &strict)?;
         }
-        Ok(rows)
+        Ok(rows.list)
     }
 
     fn add_rows(
         &self,
         parent: &Json,
         outer: &[Value],
-        rows: &mut Vec<Vec<Value>>,
+        rows: &mut Rows,
         context: &EvalContext,
     ) -> Result<()> {
         for (ordinal, found) in (1..).zip(self.path.find(parent)) {
             let mut row = outer.to_vec();
             for column in &self.columns {
                 row[column.position] = column.value(found, ordinal, context)?;
+                rows.charge(&row[column.position..=column.position])?;
             }
-            let before = rows.len();
+            let before = rows.list.len();
             self.nested
                 .iter()
                 .try_for_each(|nested| nested.add_rows(found, &row, rows, context))?;
-            if rows.len() == before {
-                rows.push(row);
+            if rows.list.len() == before {
+                rows.charge(&row)?;
+                rows.list.push(row);
             }
         }
         Ok(())
