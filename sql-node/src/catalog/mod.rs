@@ -17,8 +17,8 @@ pub use past::PastTables;
 pub use private::{Owner, public_database};
 pub use schema::{
     Check, CheckOption, Column, ColumnDefault, ColumnId, Database, Definer, INFORMATION_SCHEMA,
-    Index, IndexId, IndexState, Job, KeyPart, KeyRole, PRIMARY_KEY_NAME, Table, TableId, TableLock,
-    View, quote_name, same_name,
+    Index, IndexId, IndexState, Job, KeyPart, KeyRole, PRIMARY_KEY_NAME, ROW_ID_REFERENCE, Table,
+    TableId, TableLock, View, quote_name, same_name,
 };
 pub use snapshot::{Catalog, Entry, EntryKey, Head, Relation};
 pub use statistics::{ColumnStatistics, Statistics};

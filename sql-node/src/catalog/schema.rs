@@ -28,6 +28,8 @@ impl IndexId {
     pub const PRIMARY: Self = Self(0);
 }
 
+/// How the node's own statements name a hidden row id. No column can have this name.
+pub const ROW_ID_REFERENCE: &str = "\0rowid";
 pub const PRIMARY_KEY_NAME: &str = "PRIMARY";
 /// The database that describes the others. It is computed, not stored, and its name ignores case.
 pub const INFORMATION_SCHEMA: &str = "information_schema";

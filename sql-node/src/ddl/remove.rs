@@ -122,6 +122,7 @@ pub(super) async fn rename(
                 Relation::View(view) => {
                     edit.remove(relation.key())?;
                     edit.put(Entry::Relation(Relation::View(Arc::new(View {
+                        short_query: view.short_query.clone().filter(|_| database == view.database),
                         database,
                         name,
                         ..View::clone(view)

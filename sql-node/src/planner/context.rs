@@ -17,6 +17,11 @@ pub trait Context {
     /// The table or view of this name. If there is none, the error says why (1146, 1049).
     fn relation(&self, database: &str, name: &str) -> Result<Relation>;
 
+    /// The same, but never a temporary table: what the name means inside a view.
+    fn shared_relation(&self, database: &str, name: &str) -> Result<Relation> {
+        self.relation(database, name)
+    }
+
     /// The table of this name at `time`, a constant, and the snapshot that holds its rows. There is
     /// no snapshot while the statement is only being described.
     fn past_table(&self, _: &str, _: &str, _time: &Expr) -> Result<(Arc<Table>, Option<Past>)> {

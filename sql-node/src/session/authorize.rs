@@ -71,6 +71,8 @@ impl Guard<'_> {
             }),
             Command::Account(command) => command.authorize(self.rights(), self.context.database()),
             Command::Admin(admin) => self.admin(admin),
+            // Its statement is checked when it is bound, and only a job's record tells whose it is.
+            Command::Batch(_) => Ok(()),
             Command::Ddl(ddl) => self.ddl(ddl),
             Command::Show(show) => self.show(&show.subject),
             Command::Explain { statement, .. } => self.explain(statement),

@@ -27,6 +27,7 @@ const MISSING: &[&str] = &[
 pub enum Command {
     Account(crate::accounts::AccountCommand),
     Admin(super::admin::Admin),
+    Batch(crate::batch::BatchCommand),
     Ddl(Ddl),
     Show(Show),
     Set(Vec<Setting>),
@@ -134,6 +135,9 @@ pub fn parse_command(cursor: &mut Cursor) -> Result<Command> {
     }
     if let Some(admin) = super::admin::parse(cursor)? {
         return Ok(Command::Admin(admin));
+    }
+    if let Some(command) = crate::batch::parse(cursor)? {
+        return Ok(Command::Batch(command));
     }
     if let Some(ddl) = syntax::parse(cursor)? {
         return Ok(Command::Ddl(ddl));

@@ -176,6 +176,10 @@ impl Context for StatementContext<'_> {
         Ok((table, Some(Past(snapshot))))
     }
 
+    fn shared_relation(&self, database: &str, name: &str) -> Result<Relation> {
+        StatementContext { catalog: &self.catalog.seen_by(None), ..*self }.relation(database, name)
+    }
+
     fn rights_within(&self, views: &[Arc<View>]) -> Result<Rights<'_>> {
         self.rights_of_views(views)
     }

@@ -28,6 +28,7 @@ impl Session {
         match command {
             Command::Account(command) => self.manage_accounts(command).await,
             Command::Admin(admin) => self.administer(admin).await,
+            Command::Batch(command) => self.batch(command, parameters).await,
             Command::Transaction(command) => {
                 if matches!(command, TransactionCommand::Begin { .. }) {
                     self.unlock_named_tables().await?;

@@ -7,6 +7,7 @@ mod accounts;
 mod admin;
 mod analyze;
 mod authorize;
+mod batch;
 mod charset;
 mod command;
 mod context;

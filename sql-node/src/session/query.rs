@@ -203,15 +203,18 @@ impl Session {
             _ => None,
         };
         self.eval.strict = ignores == Some(false) && self.eval.sql_mode.is_strict();
-        let (mut pause, mut give_up_at) = (FIRST_RETRY_PAUSE, None);
+        let (mut pause, mut first_failure) = (FIRST_RETRY_PAUSE, None);
         loop {
             let error = match self.attempt(subject, parameters, deadline, statistics).await {
                 Ok(result) => return Ok(result),
                 Err(Stop::Failed(error)) => return Err(error),
                 Err(Stop::Retry(error)) => error,
             };
-            let now = Instant::now();
-            if now >= *give_up_at.get_or_insert(now + self.state.config.row_lock_wait) {
+            let (now, config) = (Instant::now(), &self.state.config);
+            // As in MySQL, a table that is being altered is waited for longer than a row.
+            let is_altered = error.code == ErrorCode::LockWaitTimeout;
+            let patience = if is_altered { config.table_lock_wait } else { config.row_lock_wait };
+            if now - *first_failure.get_or_insert(now) >= patience {
                 return Err(error);
             }
             self.eval.take_warnings();

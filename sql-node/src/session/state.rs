@@ -12,7 +12,7 @@ pub(super) struct State {
     pub variables: Variables,
     /// Always made from `variables`.
     pub config: Config,
-    user_variables: HashMap<String, Expr>,
+    pub user_variables: HashMap<String, Expr>,
     pub named_locks: HashMap<String, NamedLock>,
     pub temporary_tables: Option<crate::ddl::Ownership>,
     pub last_insert_id: u64,

@@ -48,7 +48,12 @@ impl Binder<'_> {
     }
 
     pub(super) fn relation(&self, name: &ast::TableName) -> Result<context::Relation> {
-        self.context.relation(self.database_of(name)?, &name.name)
+        let database = self.database_of(name)?;
+        if self.views.is_empty() {
+            self.context.relation(database, &name.name)
+        } else {
+            self.context.shared_relation(database, &name.name)
+        }
     }
 
     pub(super) fn database_of<'n>(&'n self, name: &'n ast::TableName) -> Result<&'n str> {

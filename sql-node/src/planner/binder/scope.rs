@@ -6,7 +6,7 @@ use std::sync::Arc;
 use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError};
 
 use super::{Binder, Block, Clause, Field, Item};
-use crate::catalog::{Table, same_name};
+use crate::catalog::{ROW_ID_REFERENCE, Table, same_name};
 use crate::parser::ast::{ColumnName, TableName};
 use crate::planner::logical::ColumnId;
 use crate::session::ResultColumn;
@@ -140,9 +140,18 @@ impl Scope {
         tables.flat_map(|(table, own)| (0..own.width()).map(move |column| Slot { table, column }))
     }
 
+    fn row_id_of(&self, name: &TableName) -> Option<Slot> {
+        let table = self.tables.iter().position(|table| table.is_called(name))?;
+        let TableColumns::Stored { table: stored, .. } = &self.tables[table].columns else {
+            return None;
+        };
+        Some(Slot { table, column: stored.row_id_column()? })
+    }
+
     pub(super) fn find(&self, name: &ColumnName, clause: Clause) -> Result<Option<Slot>> {
         let is_named = |slot: &Slot| same_name(self.name(*slot), &name.name);
         let found = match &name.table {
+            Some(table) if name.name == ROW_ID_REFERENCE => Some(self.row_id_of(table)),
             Some(table) => only(self.columns_of(table).filter(is_named)),
             None => only(self.visible.iter().copied().filter(is_named)),
         };

@@ -71,7 +71,7 @@ impl Binder<'_> {
             let ast::QueryBody::Select(select) = &query.body else { break };
             let Some(ast::TableRef::Named { name, .. }) = &select.from else { break };
             let database = name.database.as_ref().or(outer.default_database.as_ref());
-            match database.map(|database| self.context.relation(database, &name.name)) {
+            match database.map(|database| self.context.shared_relation(database, &name.name)) {
                 Some(Ok(Relation::View(inner))) if !views.contains(&inner) => views.push(inner),
                 _ => break,
             }

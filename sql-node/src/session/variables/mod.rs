@@ -50,7 +50,17 @@ pub(super) fn find(name: &str) -> Result<&'static Definition> {
     position.map(|position| &VARIABLES[position]).map_err(unknown)
 }
 
+impl From<BTreeMap<String, Value>> for Variables {
+    fn from(changed: BTreeMap<String, Value>) -> Self {
+        Self(changed)
+    }
+}
+
 impl Variables {
+    pub fn changed(&self) -> &BTreeMap<String, Value> {
+        &self.0
+    }
+
     /// The cluster's values, with some replaced.
     pub fn initial(catalog: &Catalog, overrides: &[(&'static str, Value)]) -> Self {
         let mut variables = Self(catalog.variables().clone());
