@@ -211,7 +211,9 @@ fn a_new_coordinator_tidies_up_whatever_step_the_last_one_reached() {
     for rounds in 1..6 {
         let mut world = World::new(&[""; 4], 8, |_| vec![0, 1, 2]);
         world.state.header.draining.push(NodeId(2));
-        (0..rounds).for_each(|_| drop(world.round()));
+        for _ in 0..rounds {
+            world.round();
+        }
         world.placement = Placement::new(world.now);
         let held: Vec<_> = world.settle().nodes.iter().map(|node| node.replicas).collect();
         assert_eq!(held, [8, 8, 0, 8]);

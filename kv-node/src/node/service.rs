@@ -10,7 +10,7 @@ use copra_proto::kv::response::Body as Reply;
 use copra_proto::kv::{KvService, NewRegions, NotLeader, Reason, Request, Response, Target};
 use copra_proto::metadata::Empty;
 use copra_proto::service::RpcError;
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::oneshot;
 
 use crate::region::{Replica, Replicas};
@@ -35,13 +35,14 @@ impl KvService for Service {
 
     fn coprocess(&self, task: Task) -> PageStream {
         let service = self.clone();
-        let start = async move {
-            let target = task.target;
-            let pages = async { service.find(target)?.coprocess(task).await }.await;
-            pages.map_err(|reason| TaskError::from(service.with_directions(target, reason)))
-        };
+        let (guide, target) = (self.clone(), task.target);
+        let start = async move { Ok(service.find(target)?.coprocess(task).await?) };
+        let pages = start.try_flatten_stream().map_err(move |error| match error {
+            TaskError::Refused(reason) => guide.with_directions(target, reason).into(),
+            error => error,
+        });
         let panicked = || Err(Reason::Failed("a cop task panicked".into()).into());
-        let pages = AssertUnwindSafe(start.try_flatten_stream()).catch_unwind();
+        let pages = AssertUnwindSafe(pages).catch_unwind();
         pages.map(move |page| page.unwrap_or_else(|_| panicked())).boxed()
     }
 }

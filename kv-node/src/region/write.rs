@@ -55,7 +55,8 @@ impl Replica {
             writes.schemas.is_empty()
                 || writes.mutations.iter().all(|m| m.op() != Op::Put && m.op() != Op::Merge)
         };
-        if !disk.takes_writes() && !(disk.takes_entries() && makes_room()) {
+        let fits = disk.takes_writes() || (disk.takes_entries() && makes_room());
+        if !fits {
             let full = format!("the disk of KV node {} is full", self.context.node);
             return Err(self.local_fault(full));
         }
