@@ -44,8 +44,11 @@ pub struct Write<'a> {
     pub value: &'a [u8],
 }
 
+/// A key, and the kind and value of all that a transaction did to it.
+type Combined<'a> = (&'a [u8], Kind, Cow<'a, [u8]>);
+
 /// Sorts the writes, and makes one of those for each key that does what they do in turn.
-pub(super) fn one_for_each_key<'a>(writes: &[Write<'a>]) -> Vec<(&'a [u8], Kind, Cow<'a, [u8]>)> {
+pub(super) fn one_for_each_key<'a>(writes: &[Write<'a>]) -> Vec<Combined<'a>> {
     let mut sorted = writes.to_vec();
     sorted.sort_by_key(|write| write.key);
     let combine = |writes: &[Write<'a>]| {
