@@ -55,3 +55,28 @@ fn a_view_belongs_to_the_account_that_made_it() {
     root.run("revoke select on test.* from maker");
     assert_eq!(root.error("select * from v"), 1356);
 }
+
+#[test]
+fn a_temporary_table_gives_nothing_on_the_table_that_it_hides() {
+    let cluster = Cluster::serve();
+    let mut root = cluster.connect();
+    root.run(
+        "create table t (n int); insert into t values (1); create view v as select n from t;
+         create user u; grant create temporary tables on test.* to u; grant select on v to u",
+    );
+    let mut user = log_in(cluster.mysql_addr(0), "u", "").unwrap();
+    user.run("use test; create temporary table t (n int); insert into t values (2)");
+    assert_eq!(user.rows("select t.n, v.n from t, v"), [["2", "1"]]);
+    for sql in [
+        "rename table t to s",
+        "drop view t",
+        "grant select on t to u",
+        "create view t as select 1",
+    ] {
+        assert_eq!(user.error(sql), 1142, "{sql}");
+    }
+    assert_eq!(user.error("select n from t as of timestamp now(6)"), 1142);
+    user.run("alter table t add m int; truncate t; drop table t");
+    assert_eq!([user.error("select * from t"), user.error("drop table t")], [1142; 2]);
+    assert_eq!(root.rows("table t"), [["1"]]);
+}

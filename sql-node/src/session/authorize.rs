@@ -40,7 +40,7 @@ impl Session {
         parameters: &[Expr],
         catalog: &Catalog,
     ) -> (Result<()>, bool) {
-        let eval = self.eval.detached();
+        let (eval, catalog) = (self.eval.detached(), &self.own_view(catalog));
         let context =
             StatementContext { parameters: Some(parameters), eval: &eval, ..self.context(catalog) };
         let guard = Guard { context, consulted: Cell::new(false) };
@@ -77,7 +77,7 @@ impl Guard<'_> {
             Command::Show(show) => self.show(&show.subject),
             Command::Explain { statement, .. } => self.explain(statement),
             // The INSERT that it runs checks the rest.
-            Command::Load(load) => self.table(Privileges::INSERT, &load.table),
+            Command::Load(load) => self.table_or_own(Privileges::INSERT, &load.table),
             Command::Split { table, .. } => self.table(Privileges::ALTER, table),
             Command::Vacuum { table: None, .. } => self.global(Privileges::SUPER),
             Command::Vacuum { table: Some(table), .. } => {
@@ -159,21 +159,24 @@ impl Guard<'_> {
             Ddl::CreateTable(create) => {
                 let fills =
                     if create.query.is_some() { Privileges::INSERT } else { Privileges::NONE };
-                self.table(creates(create.temporary) | fills, &create.name)?;
+                let needed = if create.temporary { creates(true) } else { creates(false) | fills };
+                self.table(needed, &create.name)?;
                 let Elements { columns: _, keys: _, checks: _, foreign_keys } = &create.elements;
                 foreign_keys.iter().try_for_each(|key| self.references(&create.name, key))
             }
             Ddl::CreateTableLike { name, source, temporary, .. } => {
                 self.table(creates(*temporary), name)?;
-                self.table(Privileges::SELECT, source)
+                self.table_or_own(Privileges::SELECT, source)
             }
             // These are the session's own.
             Ddl::DropTemporaryTables { .. } => Ok(()),
-            Ddl::DropTables { names, .. } | Ddl::DropViews { names, .. } => {
-                self.tables(Privileges::DROP, names)
+            Ddl::DropTables { names, .. } => {
+                names.iter().try_for_each(|name| self.table_or_own(Privileges::DROP, name))
             }
-            Ddl::Truncate(name) => self.table(Privileges::DROP, name),
+            Ddl::DropViews { names, .. } => self.tables(Privileges::DROP, names),
+            Ddl::Truncate(name) => self.table_or_own(Privileges::DROP, name),
             Ddl::Rename(pairs) => pairs.iter().try_for_each(|(from, to)| self.rename(from, to)),
+            Ddl::AlterTable { name, .. } if self.is_own(name) => Ok(()),
             Ddl::AlterTable { name, changes } if changes.is_empty() => {
                 self.table(Privileges::ALTER, name)
             }
@@ -276,6 +279,16 @@ impl Guard<'_> {
         self.rights().require_on_table(all, &database, &name)
     }
 
+    /// Only for a statement in which the name means the session's temporary table, if it has one.
+    fn table_or_own(&self, all: Privileges, table: &TableName) -> Result<()> {
+        if self.is_own(table) { Ok(()) } else { self.table(all, table) }
+    }
+
+    fn is_own(&self, table: &TableName) -> bool {
+        self.consulted.set(true);
+        matches!(self.relation(table), Ok(Some(Relation::Table(table))) if table.is_private())
+    }
+
     fn tables(&self, all: Privileges, tables: &[TableName]) -> Result<()> {
         tables.iter().try_for_each(|table| self.table(all, table))
     }
@@ -283,7 +296,7 @@ impl Guard<'_> {
     /// Any privilege on the table will do.
     fn sees(&self, command: &str, table: &TableName) -> Result<()> {
         let ((database, name), rights) = (qualify(table, self.context.database())?, self.rights());
-        if rights.sees_table(&database, &name) {
+        if rights.sees_table(&database, &name) || self.is_own(table) {
             Ok(())
         } else {
             Err(rights.denied_table(command, &name))

@@ -11,6 +11,7 @@ use super::Binder;
 use crate::accounts::{AccountName, Privileges};
 use crate::catalog::{Table, View};
 use crate::parser::ast::{self, Expr};
+use crate::planner::Relation;
 use crate::planner::logical::ColumnId;
 
 #[derive(Default)]
@@ -42,6 +43,11 @@ impl Binder<'_> {
             return Ok(());
         }
         self.require(&self.views, Privileges::SELECT, self.database_of(name)?, &name.name)
+    }
+
+    /// The past has no temporary tables, so the name means the shared one whatever hides it now.
+    pub(super) fn authorize_past_read(&self, name: &ast::TableName) -> Result<()> {
+        self.require_granted(&self.views, Privileges::SELECT, self.database_of(name)?, &name.name)
     }
 
     /// Notes the way to the table that is about to be given its columns.
@@ -83,8 +89,7 @@ impl Binder<'_> {
     fn authorize_reading(&self, name: &ast::TableName, found: Option<Reading>) -> Result<()> {
         let Some(found) = found else { return Ok(()) };
         let rights = self.context.rights_within(&[])?;
-        let allowed =
-            rights.require_on_table(Privileges::SELECT, self.database_of(name)?, &name.name);
+        let allowed = self.require(&[], Privileges::SELECT, self.database_of(name)?, &name.name);
         allowed.map_err(|error| match found {
             Reading::Column(column) => rights.denied_column(&column.name, &name.name),
             Reading::Unknown => error,
@@ -124,8 +129,24 @@ impl Binder<'_> {
         Ok(copra_compute::Expr::typed_literal(format!("{user}@{host}").into(), data_type))
     }
 
-    /// A refusal inside a view does not name what the view hides.
+    /// A temporary table, or one that CREATE TABLE ... SELECT is filling, is the session's own.
     fn require(
+        &self,
+        views: &[Arc<View>],
+        needed: Privileges,
+        database: &str,
+        name: &str,
+    ) -> Result<()> {
+        self.require_granted(views, needed, database, name).or_else(|error| {
+            match views.is_empty().then(|| self.context.relation(database, name)) {
+                Some(Ok(Relation::Table(table))) if table.is_private() => Ok(()),
+                _ => Err(error),
+            }
+        })
+    }
+
+    /// A refusal inside a view does not name what the view hides.
+    fn require_granted(
         &self,
         views: &[Arc<View>],
         needed: Privileges,

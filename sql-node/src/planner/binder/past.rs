@@ -18,7 +18,7 @@ impl Binder<'_> {
         hints: &[ast::IndexHint],
         time: &ast::Expr,
     ) -> Result<(Node, Scope)> {
-        self.authorize_read(name)?;
+        self.authorize_past_read(name)?;
         let time = Binder::new(self.context).standalone_expr(time, None)?;
         if !time.is_constant() {
             let message = "The time of AS OF TIMESTAMP must be constant";
