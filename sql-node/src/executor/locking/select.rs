@@ -104,15 +104,10 @@ pub(in crate::executor) fn build(
 
 /// How many rows SKIP LOCKED will need is not known, but a scan with any limit starts small.
 fn unhurried(mut plan: Plan) -> Plan {
+    let streams = |step: &CopStep| matches!(step, CopStep::Selection(_) | CopStep::Projection(_));
     match &mut plan.operator {
-        Operator::Reader(reader) if !reader.merges_writes => {
-            if reader
-                .steps
-                .iter()
-                .all(|step| matches!(step, CopStep::Selection(_) | CopStep::Projection(_)))
-            {
-                reader.steps.push(CopStep::Limit(i64::MAX as u64));
-            }
+        Operator::Reader(reader) if !reader.merges_writes && reader.steps.iter().all(streams) => {
+            reader.steps.push(CopStep::Limit(i64::MAX as u64));
         }
         Operator::Selection(_) | Operator::Projection(_) | Operator::IndexLookUp { .. } => {
             plan.inputs = plan.inputs.into_iter().map(unhurried).collect();

@@ -103,12 +103,9 @@ impl TableWriter {
     pub async fn apply(&self, changes: Changes, writing: &mut Writing<'_>) -> Result<u64> {
         let Changes { writes, duties, rows, .. } = changes;
         writing.lock(&keys_to_lock(&writes)).await?;
-        if !self.goes_row_by_row() && !duties.iter().any(Duty::is_key_change) {
+        if !self.goes_row_by_row() && duties.iter().all(Duty::is_deletion) {
             self.write_all(writes, writing.transaction)?;
-            if !duties.is_empty() {
-                self.links.lock_parents(&duties, writing).await?;
-                self.links.discharge(&duties, writing).await?;
-            }
+            self.links.discharge(&duties, writing).await?;
             return Ok(rows.len() as u64);
         }
         self.links.lock_parents(&duties, writing).await?;

@@ -77,6 +77,9 @@ impl<'a> Action<'a> {
     }
 
     async fn run(self, released: &[&Release], writing: &mut Writing<'_>) -> Result<()> {
+        if !self.action.changes_children() && released.iter().any(|key| key.was_own_child) {
+            return Err(self.refusal());
+        }
         let snapshot = writing.context.kv.snapshot().await.map_err(sql_error)?;
         self.check_definition(&snapshot, writing).await?;
         let mut children = Children::new(released, snapshot);

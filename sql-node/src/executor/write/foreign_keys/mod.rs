@@ -46,6 +46,8 @@ pub(super) struct Release {
     prefix: Bytes,
     /// The values of the key that the row has instead, or `None` if it was deleted.
     successor: Option<Vec<Value>>,
+    /// The row was its own child, which InnoDB counts against it although it has been written.
+    was_own_child: bool,
 }
 
 impl Links {
@@ -86,7 +88,13 @@ impl Links {
                 let values = columns.iter().map(|&at| &old[at]);
                 let prefix = codec::key_prefix(arena, &link.child, link.child_index(), values);
                 let successor = new.map(|new| columns.iter().map(|&at| new[at].clone()).collect());
-                add(Duty::Release(Release { reference, prefix, successor }));
+                let was_own_child =
+                    link.parent.iter().any(|parent| parent.table.id == link.child.id)
+                        && columns
+                            .iter()
+                            .zip(&link.key().columns)
+                            .all(|(&key, &own)| old[key] == old[own]);
+                add(Duty::Release(Release { reference, prefix, successor, was_own_child }));
             }
         }
         for (reference, link) in self.parents.iter().enumerate() {
@@ -143,9 +151,9 @@ impl Links {
 }
 
 impl Duty {
-    /// Whether it may give children a key that a later row's children have yet to give up.
-    pub fn is_key_change(&self) -> bool {
-        matches!(self, Self::Release(Release { successor: Some(_), .. }))
+    /// Only deletions come to the same whether they are settled a row at a time or all at once.
+    pub fn is_deletion(&self) -> bool {
+        matches!(self, Self::Release(Release { successor: None, .. }))
     }
 }
 
