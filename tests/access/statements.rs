@@ -66,6 +66,12 @@ const CASES: &[(&str, &[&str])] = &[
         &["delete on t", "select on t", "select on s"],
     ),
     ("delete t from t join s using (id)", &["delete on t", "select on t", "select on s"]),
+    ("batch on id limit 2 update t set n = 0", &["update on t", "select on t"]),
+    ("batch on id limit 2 dry run delete from t", &["delete on t", "select on t"]),
+    (
+        "batch on s.id limit 2 insert into t select id + 70, 0 from s",
+        &["insert on t", "select on s"],
+    ),
     ("delete from t", &["delete on t"]),
     ("insert into v values (2)", &["insert on v"]),
     ("update v set id = 3 where id = 2", &["update on v", "select on v"]),
@@ -248,4 +254,22 @@ fn an_account_sees_only_its_own_tables_and_sessions() {
     root.run("grant process, connection_admin on *.* to other");
     assert_eq!(other.column::<String>(users), ["other", "root"]);
     other.run(&kill_root);
+}
+
+#[test]
+fn a_batch_job_is_its_users_own() {
+    let cluster = Cluster::serve();
+    let mut root = cluster.connect();
+    root.run(SETUP);
+    root.run("grant all on d.* to other");
+    root.error("batch on id limit 1 update t set n = 1 / (id - 2)");
+    let id = root.value::<u64>("show batch jobs");
+    let mut other = log_in(cluster.mysql_addr(0), "other", "").unwrap();
+    assert!(other.rows("show batch jobs").is_empty());
+    assert_eq!(
+        ["resume", "cancel"].map(|verb| other.error(&format!("{verb} batch {id}"))),
+        [1227; 2]
+    );
+    root.run("grant super on *.* to other");
+    other.run(&format!("cancel batch {id}"));
 }
