@@ -12,7 +12,7 @@ mod generator;
 mod job;
 mod operations;
 pub mod operators;
-mod protocol;
+pub mod protocol;
 mod sessions;
 mod shell;
 mod simulation;
