@@ -13,6 +13,7 @@ mod job;
 mod operations;
 pub mod operators;
 pub mod protocol;
+mod schema;
 mod sessions;
 mod shell;
 mod simulation;

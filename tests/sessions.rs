@@ -1,14 +1,11 @@
 //! Sessions and schema changes, seen from several connections and two SQL nodes.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use mysql::prelude::Queryable;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
-use crate::support::{Client, Cluster, Node, Topology, error_code, wait_for, wait_until};
+use crate::support::{Client, Cluster, Topology, error_code, wait_for, wait_until};
 
 fn two_sql_nodes() -> Cluster {
     Cluster::start(Topology { sql_nodes: 2, ..Topology::default() })
@@ -100,75 +97,6 @@ fn a_schema_change_waits_for_an_open_transaction_and_then_fences_it() {
     changer.run("TRUNCATE t");
     assert_eq!(writer.error("COMMIT"), 1213);
     assert_eq!(probe.value::<u64>("SELECT COUNT(*) FROM t"), 0);
-}
-
-#[test]
-fn indexes_built_under_writes_from_two_nodes_match_the_rows() {
-    let cluster = two_sql_nodes();
-    let mut admin = cluster.connect();
-    admin.run("CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT DEFAULT 0)");
-    fill(&mut admin, 6);
-    let (done, next_value) = (AtomicBool::new(false), AtomicU64::new(1000));
-    let write = |seed: usize| {
-        let (mut client, mut rng) =
-            (cluster.connect_to(seed % 2), ChaCha8Rng::seed_from_u64(seed as u64));
-        while !done.load(Ordering::Relaxed) {
-            let (id, value) = (rng.random_range(1..80), next_value.fetch_add(1, Ordering::Relaxed));
-            let statement = match rng.random_range(0..3) {
-                0 => format!("DELETE FROM t WHERE id = {id}"),
-                1 => format!("UPDATE t SET v = {value}, w = w + 1 WHERE id = {id}"),
-                _ => format!("INSERT IGNORE INTO t (id, v) VALUES ({id}, {value})"),
-            };
-            if seed < 2 {
-                client.run(&statement);
-            } else if let Err(error) = client.try_run(&format!("BEGIN; {statement}; COMMIT")) {
-                assert_eq!(error_code(&error), Some(1213), "{statement}: {error}");
-            }
-        }
-    };
-    thread::scope(|scope| {
-        (0..4).for_each(|seed| drop(scope.spawn(move || write(seed))));
-        let changes = [
-            "CREATE UNIQUE INDEX by_v ON t (v)",
-            "ALTER TABLE t ADD INDEX by_w (w DESC, v), ADD extra INT DEFAULT 7",
-            "DROP INDEX by_v ON t",
-            "ALTER TABLE t MODIFY w DECIMAL(12, 2) DEFAULT 0",
-            "ALTER TABLE t ADD UNIQUE by_v (v), DROP extra",
-        ];
-        let mut statements = changes.iter().flat_map(|change| [change, "ADMIN CHECK TABLE t"]);
-        let failure = statements.find_map(|sql| Some((sql, admin.try_run(sql).err()?)));
-        done.store(true, Ordering::Relaxed);
-        assert!(failure.is_none(), "{failure:?}");
-    });
-    admin.run("ADMIN CHECK TABLE t");
-}
-
-#[test]
-fn a_change_whose_node_dies_is_undone_by_another() {
-    let cluster = two_sql_nodes();
-    let (mut survivor, mut doomed) = (cluster.connect_to(0), cluster.connect_to(1));
-    survivor.run("CREATE TABLE t (id INT PRIMARY KEY, v INT)");
-    fill(&mut survivor, 4);
-    // A row lock stalls the backfill, while the new index already turns duplicates away.
-    let mut blocker = cluster.connect_to(0);
-    blocker.run("BEGIN");
-    blocker.run("SELECT * FROM t WHERE id = 16 FOR UPDATE");
-    let mut duplicate_is_refused = || {
-        let refused = survivor.try_run("INSERT INTO t VALUES (100, 0), (101, 0)").is_err();
-        survivor.run("DELETE FROM t WHERE id IN (100, 101)");
-        refused
-    };
-    thread::scope(|scope| {
-        let change = scope.spawn(|| doomed.try_run("CREATE UNIQUE INDEX by_v ON t (v)"));
-        wait_until("the index to be maintained", &mut duplicate_is_refused);
-        cluster.kill(Node::Sql(1));
-        assert!(change.join().unwrap().is_err());
-    });
-    blocker.run("COMMIT");
-    wait_until("the index to be taken out", || !duplicate_is_refused());
-    assert_eq!(survivor.rows("SHOW INDEX FROM t").len(), 1);
-    survivor.run("CREATE UNIQUE INDEX by_v ON t (v)");
-    survivor.run("ADMIN CHECK TABLE t");
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub enum Ddl {
         name: String,
         if_exists: bool,
     },
-    CreateTable(CreateTable),
+    CreateTable(Box<CreateTable>),
     CreateTableLike {
         name: TableName,
         temporary: bool,
@@ -61,12 +61,11 @@ pub enum Ddl {
 impl Ddl {
     /// As in MySQL, creating or dropping a temporary table leaves a transaction open.
     pub fn commits(&self) -> bool {
-        !matches!(
-            self,
-            Self::CreateTable(CreateTable { temporary: true, .. })
-                | Self::CreateTableLike { temporary: true, .. }
-                | Self::DropTemporaryTables { .. }
-        )
+        match self {
+            Self::CreateTable(create) => !create.temporary,
+            Self::CreateTableLike { temporary, .. } => !temporary,
+            _ => !matches!(self, Self::DropTemporaryTables { .. }),
+        }
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) fn create_table(cursor: &mut Cursor, temporary: bool) -> Result<Ddl> 
     let replace = !ignore && cursor.eat("REPLACE");
     let has_query = cursor.eat("AS") || ignore || replace || starts_query(cursor);
     let query = has_query.then(|| query_text(cursor)).transpose()?;
-    Ok(Ddl::CreateTable(CreateTable {
+    Ok(Ddl::CreateTable(Box::new(CreateTable {
         name,
         temporary,
         if_not_exists,
@@ -43,7 +43,7 @@ pub(super) fn create_table(cursor: &mut Cursor, temporary: bool) -> Result<Ddl> 
         query,
         ignore,
         replace,
-    }))
+    })))
 }
 
 /// Refuses, by its description, the first feature whose opening words come next.
