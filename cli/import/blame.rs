@@ -120,7 +120,9 @@ impl Search<'_> {
                     Err(other) if !other.is::<sql::Error>() => return Err(other),
                     Err(_) if tried.len() > 1 => count = tried.len() / 2,
                     Err(found) => {
-                        return Ok((found.downcast_ref() == Some(error)).then(|| place.clone()));
+                        let found = found.downcast_ref::<sql::Error>();
+                        let is_same = found.is_some_and(|found| found.message == error.message);
+                        return Ok(is_same.then(|| place.clone()));
                     }
                 }
             }

@@ -132,6 +132,15 @@ fn what_is_not_offered_is_refused_and_a_byte_order_mark_is_not_data() {
 }
 
 #[test]
+fn a_temporary_table_is_loaded_in_place_of_the_one_that_it_hides() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("create table t (id int); create temporary table t (s text, n int)");
+    load(&mut client, "a\t1\n".into(), "strict into table t").unwrap();
+    assert_eq!(client.rows("select * from t"), [["a", "1"]]);
+}
+
+#[test]
 fn line_endings_that_the_statement_does_not_expect_are_named() {
     let cluster = Cluster::serve();
     let mut client = cluster.connect();

@@ -144,10 +144,12 @@ impl Reader {
 
     /// MySQL silently keeps a CR in the last field, where it also stops a quote from closing.
     fn check_line_ending(&self) -> Result<()> {
+        let count = |byte| memchr::memchr_iter(byte, &self.text).count();
         let ending = match memchr::memchr(b'\n', &self.text) {
             _ if self.grammar.layout.line_end != b"\n" => return Ok(()),
             Some(at) if self.text[..at].ends_with(b"\r") => "\\r\\n",
-            None if self.text.ends_with(b"\r") => "\\r",
+            // A file that starts with a LF has that ending, whatever its values hold.
+            first if first != Some(0) && count(b'\r') > 2 * count(b'\n') => "\\r",
             _ => return Ok(()),
         };
         let message = format!("The file's lines seem to need LINES TERMINATED BY '{ending}'");

@@ -78,7 +78,8 @@ impl Session {
     }
 
     async fn map_fields(&mut self, load: &Load) -> Result<Mapping> {
-        let catalog = self.node.catalog().latest().await?;
+        let shared = self.node.catalog().latest().await?;
+        let catalog = self.own_view(&shared);
         let current = self.state.database.as_deref();
         let database = load.table.database.as_deref().or(current);
         let database =
@@ -87,7 +88,7 @@ impl Session {
         let Relation::Table(table) = context.relation(database, &load.table.name)? else {
             return Err(SqlError::unsupported("LOAD DATA into a view"));
         };
-        let default_charset = self.context(&catalog).database_collation();
+        let default_charset = context.database_collation();
         let strict = match load.on_fault {
             OnFault::Ignore => false,
             OnFault::Replace => self.eval.sql_mode.is_strict(),
