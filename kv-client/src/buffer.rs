@@ -6,7 +6,7 @@ use copra_proto::kv::{Mutation, Value};
 use copra_proto::metadata::KeyRange;
 
 use crate::commit::MUTATION_FRAMING_BYTES;
-use crate::entry::{Entry, Guard, Undo, Write};
+use crate::entry::{Entry, Guard, Steps, Undo, Write};
 use crate::key_map::KeyMap;
 use crate::snapshot::sorted_distinct;
 use crate::{KvError, LockMode, Result};
@@ -160,10 +160,6 @@ impl Buffer {
         self.written_bytes += bytes;
         self.written += usize::from(matches!(undo, Undo::Restore(None)));
         if let Some(key) = undo_key {
-            // A row that many operands are folded onto leaves a copy each time.
-            if let Undo::Restore(Some(Write::Put(replaced))) = &undo {
-                self.bytes += replaced.len();
-            }
             self.undo.push((key, undo));
         }
         Ok(())
@@ -229,15 +225,12 @@ impl Buffer {
     pub fn locks_under_merges(&self) -> Vec<Mutation> {
         let merged = self.entries.range(&KeyRange::all());
         let merged = merged.filter(|(_, entry)| matches!(entry.write, Some(Write::Merge(_))));
-        let lock = |(key, entry): (&Bytes, &Entry)| {
-            Entry { guard: entry.guard.clone(), write: None }.into_mutation(key.clone())
-        };
-        merged.filter_map(lock).collect()
+        merged.filter_map(|(key, entry)| entry.guard.mutation(key.clone(), None)).collect()
     }
 
-    /// The contents as sorted mutations, oldest first: those before the first buffered savepoint,
+    /// The contents as steps, oldest first: those before the first buffered savepoint,
     /// with all the locks, and then those after each.
-    pub fn layers(&self) -> Vec<Vec<Mutation>> {
+    pub fn layers(&self) -> Vec<Steps> {
         let (mut entries, mut undo) = (self.entries.clone(), &self.undo[..]);
         let mut layers = Vec::new();
         for (_, mark) in self.marks.iter().rev() {
@@ -246,15 +239,16 @@ impl Buffer {
             let keys = sorted_distinct(since.iter().map(|(key, _)| key.clone()).collect());
             let after: Vec<_> = keys.iter().map(|key| entries.entry(key.clone()).clone()).collect();
             since.iter().rev().for_each(|(key, undo)| entries.entry(key.clone()).undo(undo));
-            let changes = keys
-                .into_iter()
-                .zip(after)
-                .filter_map(|(key, after)| after.into_change_from(entries.entry(key.clone()), key));
-            layers.push(changes.collect());
+            let mut steps = Steps::new();
+            for (key, after) in keys.iter().zip(after) {
+                after.into_change_from(entries.entry(key.clone())).add_to(&mut steps, key);
+            }
+            layers.push(steps);
             undo = earlier;
         }
-        let oldest = entries.range(&KeyRange::all());
-        layers.push(oldest.filter_map(|(key, e)| e.clone().into_mutation(key.clone())).collect());
+        let mut oldest = Steps::new();
+        entries.range(&KeyRange::all()).for_each(|(key, entry)| entry.add_to(&mut oldest, key));
+        layers.push(oldest);
         layers.reverse();
         layers
     }
@@ -269,10 +263,13 @@ impl Buffer {
     }
 
     /// One mutation a key, in key order.
-    pub fn into_mutations(self) -> Vec<Mutation> {
-        let mut mutations = Vec::with_capacity(self.entries.len());
-        self.entries.drain(|key, entry| mutations.extend(entry.into_mutation(key)));
-        mutations
+    pub fn into_mutations(self) -> Result<Vec<Mutation>> {
+        let (mut mutations, mut failure) = (Vec::with_capacity(self.entries.len()), None);
+        self.entries.drain(|key, entry| match entry.into_mutation(key) {
+            Ok(mutation) => mutations.extend(mutation),
+            Err(error) => failure = Some(error),
+        });
+        failure.map_or(Ok(mutations), Err)
     }
 }
 
@@ -315,7 +312,7 @@ mod tests {
             buffer.write(key.into(), None, false).unwrap();
             insert(&mut buffer, key).unwrap();
         }
-        let mutations = buffer.into_mutations();
+        let mutations = buffer.into_mutations().unwrap();
         let checks: Vec<_> =
             mutations.iter().map(|m| (m.must_not_exist, m.unchanged_since)).collect();
         assert_eq!(checks, [(Some(true), None), (None, Some(7))]);
@@ -334,7 +331,8 @@ mod tests {
 
         let row = buffer.held(b"c", LockMode::Exclusive).unwrap().row().unwrap();
         assert_eq!(row.value.unwrap(), "old");
-        let left: Vec<_> = buffer.into_mutations().into_iter().map(|m| (m.op(), m.key)).collect();
+        let left: Vec<_> =
+            buffer.into_mutations().unwrap().into_iter().map(|m| (m.op(), m.key)).collect();
         assert_eq!(left, [(Op::Put, "a".into()), (Op::LockOnly, "c".into())]);
     }
 

@@ -5,6 +5,7 @@ use copra_compute::codec::operand;
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{Mutation, Op, Value};
 
+use crate::commit::PREWRITE_BYTES;
 use crate::{KvError, LockMode, LockedRow, Result};
 
 #[derive(Clone, Default)]
@@ -41,7 +42,12 @@ pub(crate) enum Write {
     Delete,
     /// Oldest first, and never empty.
     Merge(Vec<Bytes>),
+    /// Folding each operand as it came would copy a growing row every time.
+    PutThenMerge(Bytes, Vec<Bytes>),
 }
+
+/// Sorted mutations to be staged in turn.
+pub(crate) type Steps = Vec<Vec<Mutation>>;
 
 /// How to take back one write.
 pub(crate) enum Undo {
@@ -54,6 +60,18 @@ fn joined(operands: &[Bytes]) -> Bytes {
         [only] => only.clone(),
         several => several.concat().into(),
     }
+}
+
+/// Takes from the front as many as one call carries, and at least one.
+fn take_operands(operands: &mut &[Bytes]) -> Bytes {
+    let mut bytes = 0;
+    let fitting = operands.iter().take_while(|operand| {
+        bytes += operand.len();
+        bytes <= PREWRITE_BYTES
+    });
+    let taken;
+    (taken, *operands) = operands.split_at(fitting.count().max(1));
+    joined(taken)
 }
 
 fn fold(base: Option<&Bytes>, operands: &[Bytes]) -> Result<Bytes> {
@@ -70,6 +88,7 @@ impl Write {
             Self::Put(value) => Ok(Some(value.clone())),
             Self::Delete => Ok(None),
             Self::Merge(operands) => fold(base, operands).map(Some),
+            Self::PutThenMerge(row, operands) => fold(Some(row), operands).map(Some),
         }
     }
 }
@@ -80,7 +99,7 @@ impl Entry {
         match self.guard {
             Guard::Blind | Guard::Merging => false,
             Guard::Absent => true,
-            Guard::Unread { .. } => matches!(self.write, Some(Write::Put(_) | Write::Delete)),
+            Guard::Unread { .. } => !matches!(self.write, None | Some(Write::Merge(_))),
             Guard::Locked { mode: held, .. } => held == LockMode::Exclusive || held == mode,
         }
     }
@@ -109,11 +128,11 @@ impl Entry {
 
     pub fn merge(&mut self, operand: Bytes) -> Result<Undo> {
         let write = match &mut self.write {
-            Some(Write::Merge(operands)) => {
+            Some(Write::Merge(operands) | Write::PutThenMerge(_, operands)) => {
                 operands.push(operand);
                 return Ok(Undo::DropLastOperand);
             }
-            Some(Write::Put(row)) => Write::Put(fold(Some(row), &[operand])?),
+            Some(Write::Put(row)) => Write::PutThenMerge(row.clone(), vec![operand]),
             Some(Write::Delete) => Write::Put(fold(None, &[operand])?),
             None => Write::Merge(vec![operand]),
         };
@@ -123,7 +142,10 @@ impl Entry {
     pub fn undo(&mut self, undo: &Undo) {
         match (undo, &mut self.write) {
             (Undo::Restore(earlier), write) => write.clone_from(earlier),
-            (Undo::DropLastOperand, Some(Write::Merge(operands))) => drop(operands.pop()),
+            (
+                Undo::DropLastOperand,
+                Some(Write::Merge(operands) | Write::PutThenMerge(_, operands)),
+            ) => drop(operands.pop()),
             (Undo::DropLastOperand, _) => unreachable!("writes are undone last first"),
         }
         if self.write.is_none() && matches!(self.guard, Guard::Absent) {
@@ -131,27 +153,46 @@ impl Entry {
         }
     }
 
-    /// `None` if there is nothing to write or to verify.
-    pub fn into_mutation(self, key: Bytes) -> Option<Mutation> {
-        let (op, value) = match (self.write, &self.guard) {
-            (Some(Write::Put(value)), _) => (Op::Put, value),
-            (Some(Write::Delete), _) => (Op::Delete, Bytes::new()),
-            (Some(Write::Merge(operands)), _) => (Op::Merge, joined(&operands)),
-            (None, Guard::Locked { mode: LockMode::Shared, .. }) => (Op::Share, Bytes::new()),
-            (None, Guard::Locked { .. } | Guard::Unread { .. }) => (Op::LockOnly, Bytes::new()),
-            (None, _) => return None,
-        };
-        let (unchanged_since, must_not_exist) = match self.guard {
-            Guard::Blind | Guard::Merging => (None, None),
-            Guard::Absent => (None, Some(true)),
-            Guard::Locked { as_of, .. } | Guard::Unread { as_of, .. } => (Some(as_of.0), None),
-        };
-        let op = op.into();
-        Some(Mutation { key, op, value, unchanged_since, must_not_exist })
+    /// The one mutation of a commit. `None` if there is nothing to write or to verify.
+    pub fn into_mutation(self, key: Bytes) -> Result<Option<Mutation>> {
+        let write = self.write.map(|write| -> Result<_> {
+            Ok(match write {
+                Write::Put(row) => (Op::Put, row),
+                Write::Delete => (Op::Delete, Bytes::new()),
+                Write::Merge(operands) => (Op::Merge, joined(&operands)),
+                Write::PutThenMerge(row, operands) => (Op::Put, fold(Some(&row), &operands)?),
+            })
+        });
+        Ok(self.guard.mutation(key, write.transpose()?))
     }
 
-    /// The mutation that leads to this state from `earlier`, once that has been staged.
-    pub fn into_change_from(mut self, earlier: &Self, key: Bytes) -> Option<Mutation> {
+    /// Adds its mutations to `steps`, one to each from the first. The size limit is on each operand,
+    /// so together they may need several log entries.
+    pub fn add_to(&self, steps: &mut Steps, key: &Bytes) {
+        let mut rest = match &self.write {
+            Some(Write::Merge(operands) | Write::PutThenMerge(_, operands)) => &operands[..],
+            _ => &[],
+        };
+        let write = self.write.as_ref().map(|write| match write {
+            Write::Put(row) | Write::PutThenMerge(row, _) => (Op::Put, row.clone()),
+            Write::Delete => (Op::Delete, Bytes::new()),
+            Write::Merge(_) => (Op::Merge, take_operands(&mut rest)),
+        });
+        let first = self.guard.mutation(key.clone(), write);
+        let later = std::iter::from_fn(|| {
+            let write = (!rest.is_empty()).then(|| (Op::Merge, take_operands(&mut rest)));
+            Guard::Blind.mutation(key.clone(), write)
+        });
+        for (position, mutation) in first.into_iter().chain(later).enumerate() {
+            match steps.get_mut(position) {
+                Some(step) => step.push(mutation),
+                None => steps.push(vec![mutation]),
+            }
+        }
+    }
+
+    /// What leads to this state from `earlier`, once that has been staged.
+    pub fn into_change_from(mut self, earlier: &Self) -> Self {
         if let (Some(Write::Merge(all)), Some(Write::Merge(staged))) =
             (&mut self.write, &earlier.write)
         {
@@ -160,6 +201,25 @@ impl Entry {
         if earlier.write.is_some() && matches!(self.guard, Guard::Absent) {
             self.guard = Guard::Blind;
         }
-        self.into_mutation(key)
+        self
+    }
+}
+
+impl Guard {
+    /// `None` if there is nothing to write or to verify.
+    pub fn mutation(&self, key: Bytes, write: Option<(Op, Bytes)>) -> Option<Mutation> {
+        let (op, value) = match (write, self) {
+            (Some(write), _) => write,
+            (None, Self::Locked { mode: LockMode::Shared, .. }) => (Op::Share, Bytes::new()),
+            (None, Self::Locked { .. } | Self::Unread { .. }) => (Op::LockOnly, Bytes::new()),
+            (None, _) => return None,
+        };
+        let (unchanged_since, must_not_exist) = match self {
+            Self::Blind | Self::Merging => (None, None),
+            Self::Absent => (None, Some(true)),
+            Self::Locked { as_of, .. } | Self::Unread { as_of, .. } => (Some(as_of.0), None),
+        };
+        let op = op.into();
+        Some(Mutation { key, op, value, unchanged_since, must_not_exist })
     }
 }

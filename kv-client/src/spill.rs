@@ -90,15 +90,17 @@ impl Transaction {
         let schemas = self.schema_versions();
         let mut last_step = self.staged.as_ref().map_or(0, |staged| staged.kept);
         let mut steps = Vec::new();
-        for layer in [self.buffer.locks_under_merges()].into_iter().chain(self.buffer.layers()) {
-            if let Some(first) = layer.first() {
+        let locks = vec![self.buffer.locks_under_merges()];
+        for layer in [locks].into_iter().chain(self.buffer.layers()) {
+            for mutations in layer {
+                let Some(first) = mutations.first() else { continue };
                 let staged = self.staged.get_or_insert_with(|| Staged::new(&first.key));
                 last_step = staged.next_step()?;
                 staged.needs_undo = true;
                 let (primary, schemas) = (staged.primary.clone(), schemas.clone());
                 let writes = Prewrite { start_ts, owner, primary, schemas, ..Prewrite::default() };
                 let stage = Stage { writes, step: last_step };
-                self.client.stage(&stage, &layer, self.commit_wait, &staged.reach).await?;
+                self.client.stage(&stage, &mutations, self.commit_wait, &staged.reach).await?;
             }
             steps.push(last_step);
         }

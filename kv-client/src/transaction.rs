@@ -160,17 +160,20 @@ impl Transaction {
             true => Box::pin(self.spill()).await,
             false => self.upgrade_written_locks().await,
         };
-        if let Err(error) = prepared {
-            self.rollback().await;
-            return Err(error);
-        }
+        let mutations = match prepared.and_then(|()| mem::take(&mut self.buffer).into_mutations()) {
+            Ok(mutations) => mutations,
+            Err(error) => {
+                self.rollback().await;
+                return Err(error);
+            }
+        };
         let start_ts = self.start_ts().await?;
         let locked = mem::take(&mut self.locked);
         let committer = Committer {
             client: self.client.clone(),
             lease: self.lease.take().expect("a transaction commits once"),
             start_ts,
-            mutations: mem::take(&mut self.buffer).into_mutations(),
+            mutations,
             staged: self.staged.take(),
             strays: if self.has_stray_locks { locked } else { Reach::default() },
             schemas: self.schema_versions(),

@@ -35,7 +35,7 @@ impl Writes {
         match self.write_to(key)? {
             Write::Put(value) => Some(Some(value)),
             Write::Delete => Some(None),
-            Write::Merge(_) => None,
+            Write::Merge(_) | Write::PutThenMerge(..) => None,
         }
     }
 

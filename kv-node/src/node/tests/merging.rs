@@ -10,8 +10,8 @@ use tokio::time::sleep;
 
 use super::*;
 
-fn appending(number: usize) -> Bytes {
-    let (json, mut out) = (format!("[{number}]"), Vec::new());
+fn appending(item: impl std::fmt::Display) -> Bytes {
+    let (json, mut out) = (format!("[{item}]"), Vec::new());
     operand::encode(&mut out, [(1, Change::Concat { json: json.as_bytes(), original: None })]);
     out.into()
 }
@@ -125,6 +125,46 @@ async fn a_transaction_sees_its_own_merges_whether_or_not_they_have_spilled() {
         assert_eq!(merging, Err(KvError::LockNotAvailable));
         txn.commit().await.unwrap();
         assert_eq!(world.array("a").await, "[1, 2, 3, 4, 5]");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn merges_on_to_an_own_put_keep_their_order_through_savepoints_and_spills() {
+    for spill_bytes in [usize::MAX, 0] {
+        let world = World::new().await;
+        world.append(&["a"], 0).await;
+        let mut txn = world.client.begin();
+        txn.set_spill_bytes(spill_bytes);
+        txn.merge(key("a"), appending(0)).unwrap();
+        txn.savepoint();
+        txn.lock(&[key("a")], PATIENT).await.unwrap();
+        txn.delete(key("a")).unwrap();
+        (1..=3).for_each(|number| txn.merge(key("a"), appending(number)).unwrap());
+        let savepoint = txn.savepoint();
+        txn.merge(key("a"), appending(0)).unwrap();
+        txn.spill_if_full().await.unwrap();
+        txn.rollback_to(savepoint);
+        txn.merge(key("a"), appending(4)).unwrap();
+        let locked = txn.lock(&[key("a")], PATIENT).await.unwrap();
+        assert_eq!(array_of(&locked[0].value), "[1, 2, 3, 4]");
+        txn.commit().await.unwrap();
+        assert_eq!(world.array("a").await, "[1, 2, 3, 4]");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_merges_of_one_key_may_outgrow_a_log_entry() {
+    let items = ["x", "y", "z"].map(|letter| format!("\"{}\"", letter.repeat(11 << 20)));
+    for starts_afresh in [false, true] {
+        let world = World::new().await;
+        let mut txn = world.client.begin();
+        if starts_afresh {
+            txn.lock(&[key("a")], PATIENT).await.unwrap();
+            txn.delete(key("a")).unwrap();
+        }
+        items.iter().for_each(|item| txn.merge(key("a"), appending(item)).unwrap());
+        txn.commit().await.unwrap();
+        assert!(world.array("a").await == format!("[{}]", items.join(", ")));
     }
 }
 
