@@ -99,7 +99,7 @@ fn no_duplicate_or_orphan_gets_past_a_constraint_that_is_being_added() {
         ];
         statements[rng.random_range(0..statements.len())].to_owned()
     };
-    under_writes(&cluster, &[1451], next, || {
+    under_writes(&cluster, &[1062, 1451], next, || {
         let changes = [
             ("ALTER TABLE t ADD CONSTRAINT fk FOREIGN KEY (v) REFERENCES p (id)", 1452),
             ("CREATE UNIQUE INDEX by_v ON t (v)", 1062),

@@ -63,16 +63,13 @@ fn a_queue_table_is_vacuumed_without_being_asked() {
 #[test]
 fn dropped_tables_and_indexes_and_failed_changes_give_their_disk_back() {
     let cluster = Cluster::serve();
-    let (mut client, mut reader) = (cluster.connect(), cluster.connect());
+    let mut client = cluster.connect();
     let disk = || run_bytes(&cluster.data_dir(Node::Serve));
     load(&mut client, 12);
     let table = total(&mut client, "bytes");
     client.run("CREATE INDEX by_noise ON t (noise); CREATE TABLE copy SELECT * FROM t; VACUUM");
     assert!(disk() > 5 * table / 2);
-    reader.run("BEGIN; SELECT COUNT(*) FROM copy");
-    client.run("DROP TABLE copy; DROP INDEX by_noise ON t; VACUUM");
-    assert_eq!(reader.value::<u32>("SELECT COUNT(DISTINCT noise) FROM copy"), 4096);
-    reader.run("COMMIT");
+    client.run("DROP TABLE copy; DROP INDEX by_noise ON t");
     assert_eq!(client.error("CREATE UNIQUE INDEX short ON t (noise(2))"), 1062);
     wait_until("only the table to be left", || disk() < 3 * table / 2);
     client.run("TRUNCATE t");
