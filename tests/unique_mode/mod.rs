@@ -174,6 +174,11 @@ fn as_of_reads_the_rows_and_columns_of_its_time() {
     client.run("DROP TABLE t");
     let count = format!("SELECT COUNT(*) FROM t {then}");
     assert_eq!(client.value::<u32>(&count), 2);
+    client.run(&format!("PREPARE s FROM \"{count}\"; CREATE TABLE t AS SELECT * FROM t {then}"));
+    assert_eq!(client.value::<u32>("EXECUTE s"), 2);
+    assert_eq!(client.rows("SELECT * FROM t ORDER BY id"), [["1", "10", "0"], ["2", "20", "0"]]);
+    client.run(&format!("ALTER TABLE t DROP w; CREATE TABLE u AS SELECT * FROM t {then}"));
+    assert_eq!(client.column::<u32>("SELECT w FROM u"), [0, 0]);
     client.run("SET GLOBAL gc_life_time = '0s'");
     wait_until("the history to go", || client.try_run(&count).is_err());
     assert_eq!(client.error(&count), 9003);

@@ -163,6 +163,8 @@ pub fn parse_json_argument(
     function: &str,
 ) -> Result<Json> {
     match value {
+        // A unique-mode merge may have wrapped the deepest document in one more array.
+        Value::Bytes(text) if ty.kind == TypeKind::Json => json::load(text),
         Value::Bytes(_) if ty.is_binary_string() => Err(binary_json()),
         Value::Bytes(text) => json::parse(text)?.map_err(|json::Invalid { reason, position: at }| {
             let message = format!("Invalid JSON text in argument {position} to function {function}: \"{reason}\" at position {at}.");

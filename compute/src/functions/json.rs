@@ -24,6 +24,7 @@ pub const FUNCTIONS: &[Definition] = &[
         _ => Ok(args.values[0].clone()),
     }),
     strict("json_valid", 1..=1, &[], returns::boolean, |args| match &args.values[0] {
+        Value::Bytes(_) if args.arg_type(0).kind == TypeKind::Json => Ok(true.into()),
         Value::Bytes(text) if !args.arg_type(0).is_binary_string() => {
             Ok(json::parse(text)?.is_ok().into())
         }

@@ -10,9 +10,11 @@ use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
 use foldhash::HashMap;
 
 use super::command::Command;
+use super::context::StatementContext;
 use super::{
     MAX_PREPARED_STATEMENTS, Outcome, Prepared, ResultColumn, Session, Summary, syntax_error,
 };
+use crate::catalog::PastTables;
 use crate::parser::{Statement, ast};
 use crate::planner;
 
@@ -158,10 +160,7 @@ impl Session {
                 // Its columns are described when it runs.
                 _ => Vec::new(),
             },
-            statement => {
-                let catalog = self.node.catalog().latest().await?;
-                planner::describe(statement, &self.context(&self.own_view(&catalog)))?
-            }
+            statement => self.columns_of(statement).await?,
         };
         let database = self.state.database.clone();
         Ok((
@@ -173,6 +172,24 @@ impl Session {
             }),
             columns,
         ))
+    }
+
+    /// The time of an `AS OF` may be unknown until the statement runs. Today's table then stands in.
+    async fn columns_of(&mut self, statement: &Statement) -> Result<Vec<ResultColumn>> {
+        let catalog = self.node.catalog().latest().await?;
+        let (catalog, mut past) = (self.own_view(&catalog), PastTables::default());
+        loop {
+            let described = planner::describe(
+                statement,
+                &StatementContext { past: Some(&past), ..self.context(&catalog) },
+            );
+            if described.is_ok() {
+                return described;
+            }
+            if !past.load_missing(self.node.kv()).await.unwrap_or(false) {
+                return planner::describe(statement, &self.context(&catalog));
+            }
+        }
     }
 
     async fn run_template(&mut self, template: &Template, parameters: &[Expr]) -> Result<Outcome> {

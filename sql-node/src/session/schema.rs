@@ -6,13 +6,13 @@ use futures::FutureExt;
 use super::context::{StatementContext, Stored};
 use super::{Outcome, Session, Summary, variables};
 use crate::SqlNode;
-use crate::catalog::{Catalog, Job, Table};
+use crate::catalog::{Catalog, Job, PastTables, Table};
 use crate::ddl::syntax::Ddl;
 use crate::ddl::{self, Applied, DdlContext, Ownership, Unpublished};
 use crate::parser::Statement;
 
 enum Work<'a> {
-    Execute(&'a Ddl),
+    Execute(&'a Ddl, &'a PastTables),
     Publish(Box<Unpublished>),
     Resume(&'a Table, &'a Job),
 }
@@ -25,7 +25,14 @@ impl Session {
         } else if self.state.temporary_tables.is_none() {
             self.state.temporary_tables = Some(Ownership::new(&self.node));
         }
-        let Applied { affected_rows, fill } = self.apply(Work::Execute(ddl)).await?;
+        // A new table takes its columns from its query, which may read tables as they once were.
+        let mut past = PastTables::default();
+        let Applied { affected_rows, fill } = loop {
+            let applied = self.apply(Work::Execute(ddl, &past)).await;
+            if applied.is_ok() || !past.load_missing(self.node.kv()).await? {
+                break applied?;
+            }
+        };
         if let Ddl::DropDatabase { name, .. } = ddl {
             self.state.database.take_if(|current| current == name);
         }
@@ -67,6 +74,10 @@ impl Session {
         let session = self.context(&own_view);
         let isolated = StatementContext { stored_in: Some(Stored::Table), ..session };
         let view = StatementContext { stored_in: Some(Stored::View), catalog: &catalog, ..session };
+        let session = match &work {
+            Work::Execute(_, past) => StatementContext { past: Some(*past), ..session },
+            Work::Publish(_) | Work::Resume(..) => session,
+        };
         let state = &self.state;
         let value = |name: &str| Ok((name.to_owned(), state.variables.get(variables::find(name)?)));
         let variables = Job::VARIABLES.into_iter().map(value).collect::<Result<_>>()?;
@@ -87,7 +98,7 @@ impl Session {
             progress: &progress,
         };
         match work {
-            Work::Execute(ddl) => return ddl::execute(ddl, context).await,
+            Work::Execute(ddl, _) => return ddl::execute(ddl, context).await,
             Work::Publish(table) => ddl::publish(context, *table).await?,
             Work::Resume(table, job) => ddl::resume(context, table, job).await?,
         }

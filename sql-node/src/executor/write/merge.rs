@@ -94,11 +94,11 @@ impl Merger {
     ) -> Result<u64> {
         writing.lock(&keys).await?;
         let (writer, mut stored, mut folded) = (&self.writer, 0, Vec::new());
-        for (key, operand) in keys.into_iter().zip(operands) {
+        for (key, operands) in into_groups(keys, operands, !writer.judges_each_row()) {
             // An earlier row of the statement may have had the same key.
             let locked = writing.lock_one(key).await?;
             folded.clear();
-            operand::fold(locked.value.as_deref(), &operand, &mut folded)?;
+            operand::fold(locked.value.as_deref(), &operands.concat(), &mut folded)?;
             let new = &writer.codec.decode(&folded)?;
             let old = locked.value.map(|old| writer.codec.decode(&old)).transpose()?;
             let rewrites_entries = writing.passes_snapshot(locked.commit_ts);
@@ -106,9 +106,25 @@ impl Merger {
                 Some(old) => Change::Update { old, new, rewrites_entries },
                 None => Change::Insert(new),
             };
-            stored += u64::from(writer.admits(new)? && writer.apply_one(change, writing).await?);
-            tokio::task::coop::consume_budget().await;
+            if writer.admits(new)? && writer.apply_one(change, writing).await? {
+                stored += operands.len() as u64;
+            }
+            // Small operands can make large rows.
+            writing.pause().await?;
         }
         Ok(stored)
     }
+}
+
+/// With `by_key` a key comes once, with all its operands, so that a growing row is not copied for
+/// each of them.
+fn into_groups(keys: Vec<Bytes>, operands: Vec<Bytes>, by_key: bool) -> Vec<(Bytes, Vec<Bytes>)> {
+    let mut rows: Vec<_> = keys.into_iter().zip(operands).collect();
+    if by_key {
+        rows.sort_by(|(a, _), (b, _)| a.cmp(b));
+    }
+    let group = |rows: &[(Bytes, Bytes)]| -> (Bytes, Vec<Bytes>) {
+        (rows[0].0.clone(), rows.iter().map(|(_, operand)| operand.clone()).collect())
+    };
+    rows.chunk_by(|(a, _), (b, _)| by_key && a == b).map(group).collect()
 }

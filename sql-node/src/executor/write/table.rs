@@ -93,6 +93,11 @@ impl TableWriter {
         !(table.indexes.is_empty() && table.foreign_keys.is_empty() && self.violations.is_empty())
     }
 
+    /// Whether a row that the same statement overwrites has to be written all the same, to be judged.
+    pub fn judges_each_row(&self) -> bool {
+        !self.violations.is_empty() || self.links.is_referenced()
+    }
+
     /// Whether each row's foreign keys have to be settled before the next row is written.
     pub fn goes_row_by_row(&self) -> bool {
         self.ignore || self.links.is_self_referencing()

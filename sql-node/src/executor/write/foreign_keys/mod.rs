@@ -60,6 +60,10 @@ impl Links {
         self.children.iter().any(changes_children)
     }
 
+    pub fn is_referenced(&self) -> bool {
+        !self.children.is_empty()
+    }
+
     pub fn is_self_referencing(&self) -> bool {
         self.parents.iter().any(|reference| {
             reference.parent.as_ref().is_some_and(|parent| parent.table.id == reference.child.id)
