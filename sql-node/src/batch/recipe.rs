@@ -71,7 +71,7 @@ impl Recipe {
                         return Err(moves());
                     }
                 }
-                if definition.on_update_now {
+                if definition.on_update_now || definition.generated.is_some() {
                     return Err(moves());
                 }
             }

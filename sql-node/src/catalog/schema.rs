@@ -125,6 +125,10 @@ pub struct Column {
     pub hidden: bool,
     /// The definition names a character set or collation, so SHOW CREATE TABLE does.
     pub names_collation: bool,
+    /// SQL text over the table's columns, whose value every write stores here.
+    pub generated: Option<String>,
+    /// `STORED` and not `VIRTUAL` was written. It is only shown.
+    pub declared_stored: bool,
     pub comment: String,
 }
 
@@ -269,6 +273,8 @@ impl Column {
             on_update_now: false,
             hidden: false,
             names_collation: false,
+            generated: None,
+            declared_stored: false,
             comment: String::new(),
         }
     }

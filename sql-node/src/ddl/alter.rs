@@ -126,8 +126,9 @@ fn keeps_stored_data(old: &Table, new: &Table) -> bool {
             Some(before) => {
                 widens(&before.data_type, &column.data_type)
                     && (before.auto_increment || !column.auto_increment)
+                    && (column.generated.is_none() || column.generated == before.generated)
             }
-            None => has_one_initial_value(column),
+            None => column.generated.is_none() && has_one_initial_value(column),
         };
     let key_is_kept = |index: &Index| {
         let before =

@@ -5,7 +5,7 @@ use copra_compute::{Collation, DataType, ErrorCode, Result, SqlError, TypeKind, 
 use super::draft::Draft;
 use super::names::{self, Named};
 use super::syntax::{Alteration, ColumnSpec, KeyKind, Position};
-use super::{check, column, foreign_key};
+use super::{check, column, foreign_key, generated};
 use crate::catalog::{ColumnDefault, ColumnId, PRIMARY_KEY_NAME, Table, same_name};
 use crate::planner::Context;
 
@@ -34,6 +34,7 @@ pub(super) fn apply(
             editor.convert(text.resolve(old.collation)?)?;
         }
     }
+    generated::require_inputs(old, &editor.draft.table, context)?;
     editor.follow_columns()?;
     foreign_key::follow_columns(old, &mut editor.draft.table)?;
     if let Some((database, name)) = renamed {

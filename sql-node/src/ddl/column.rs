@@ -47,6 +47,15 @@ pub(super) fn define(
             || spec.data_type.text.collation.is_some(),
         ..Column::new(id, name.clone(), data_type)
     };
+    if let Some(text) = &spec.generated {
+        if spec.default.is_some() || spec.auto_increment || spec.on_update_now.is_some() {
+            let message =
+                "Incorrect usage of DEFAULT, AUTO_INCREMENT or ON UPDATE and generated column";
+            return Err(SqlError::new(ErrorCode::WrongUsage, message));
+        }
+        (column.generated, column.declared_stored) =
+            (Some(spelling::stored_expr(text)), spec.stored);
+    }
     if let Some(spec) = &spec.default {
         column.default = default(spec, &column, context)?;
     }

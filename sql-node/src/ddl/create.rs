@@ -231,6 +231,7 @@ fn column_of(result: &ResultColumn, id: ColumnId, catalog: &Catalog) -> Result<C
                 id,
                 name: column.name,
                 original_default: column.original_default,
+                generated: None,
                 ..source.clone()
             };
         }

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::names::{self, Named};
 use super::syntax::{CheckSpec, ColumnSpec, ForeignKeySpec, KeyKind, KeyPartSpec, KeySpec};
-use super::{check, column, foreign_key, key};
+use super::{check, column, foreign_key, generated, key};
 use crate::catalog::{
     Column, ColumnDefault, ColumnId, Index, IndexId, KeyPart, PRIMARY_KEY_NAME, Table, same_name,
 };
@@ -150,6 +150,7 @@ impl Draft {
         validate_row_size(self.table.visible_columns())?;
         let added_keys = foreign_key::add_all(&mut self.table, &self.new_foreign_keys)?;
         check::add_all(&mut self.table, &self.new_checks, context)?;
+        generated::validate(&self.table, context)?;
         self.validate_unique_mode()?;
         Ok((self.table, added_keys))
     }

@@ -15,6 +15,7 @@ mod create;
 mod database;
 mod draft;
 mod foreign_key;
+mod generated;
 mod job;
 mod key;
 mod names;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use copra_compute::{DataType, ErrorCode, Result, SqlError, SqlMode, Target, Value, assign};
+use copra_compute::{DataType, ErrorCode, Expr, Result, SqlError, SqlMode, Target, Value, assign};
 use copra_kv_client::Snapshot;
 
 use super::alter::find_column;
 use super::scan::{Bulk, Scan};
-use super::{DdlContext, column};
+use super::{DdlContext, column, generated};
 use crate::catalog::{Column, ColumnDefault, IndexId, Table};
 use crate::executor::{TableCodec, sql_error};
 
@@ -25,6 +25,7 @@ pub(super) async fn copy(
         new.auto_increment_start = context.node.ids().next_auto_increment(old).await?;
     }
     let mut copier = Copier::new(context, old, Arc::new(new.clone()));
+    copier.generated = generated::bind_all(new, context.isolated)?;
     let mut scan = Scan::new(context.snapshot().await?, old, IndexId::PRIMARY);
     let source = TableCodec::new(old.clone());
     while let Some(pairs) = scan.next().await? {
@@ -49,6 +50,7 @@ struct Copier<'a> {
     codec: TableCodec,
     /// Where the old row has each new column.
     sources: Vec<Option<usize>>,
+    generated: Vec<(usize, Expr)>,
     bulk: Bulk,
     /// The greatest row key that has been written, and those in `bulk` that are not above it.
     last_written: Bytes,
@@ -65,6 +67,7 @@ impl<'a> Copier<'a> {
             new.columns.iter().map(|column| find_column(old, column.id)).collect();
         let counter_source = new.auto_increment_column().and_then(|column| sources[column]);
         Self {
+            generated: Vec::new(),
             bulk: Bulk::default(),
             last_written: Bytes::new(),
             last_added: Bytes::new(),
@@ -85,34 +88,39 @@ impl<'a> Copier<'a> {
         self.rows += 1;
         let values =
             self.new.columns.iter().zip(&self.sources).map(|(column, source)| match source {
-                _ if column.hidden => Ok(Value::Null),
+                _ if column.hidden || column.generated.is_some() => Ok(Value::Null),
                 Some(source) => {
-                    self.converted(&old_row[*source], &self.old.columns[*source], column)
+                    self.converted(&old_row[*source], &self.old.columns[*source].data_type, column)
                 }
                 None => self.added(column),
             });
-        values.collect()
+        let mut row = values.collect::<Result<Vec<_>>>()?;
+        for (position, expr) in &self.generated {
+            let column = &self.new.columns[*position];
+            let expr = if column.data_type.is_numeric() { expr.unrounded() } else { expr };
+            let value = expr.eval_row(&row, self.context.session.eval())?;
+            row[*position] = self.converted(&value, expr.ty(), column)?;
+        }
+        Ok(row)
     }
 
-    fn converted(&self, value: &Value, from: &Column, to: &Column) -> Result<Value> {
+    fn converted(&self, value: &Value, from: &DataType, to: &Column) -> Result<Value> {
         let eval = self.context.session.eval();
         if value.is_null() && !to.data_type.nullable && !to.auto_increment {
             eval.complain(ErrorCode::InvalidUseOfNull, "Invalid use of NULL value")?;
             return Ok(to.data_type.zero_value());
         }
-        if from.data_type == to.data_type {
+        if *from == to.data_type {
             return Ok(value.clone());
         }
         let target = Target { column: &to.name, row: self.rows };
-        assign(value, &from.data_type, &to.data_type, target, eval).map_err(|error| {
-            match error.code {
-                ErrorCode::DataTooLong => {
-                    let message =
-                        format!("Data truncated for column '{}' at row {}", to.name, self.rows);
-                    SqlError::new(ErrorCode::DataTruncated, message)
-                }
-                _ => error,
+        assign(value, from, &to.data_type, target, eval).map_err(|error| match error.code {
+            ErrorCode::DataTooLong => {
+                let message =
+                    format!("Data truncated for column '{}' at row {}", to.name, self.rows);
+                SqlError::new(ErrorCode::DataTruncated, message)
             }
+            _ => error,
         })
     }
 

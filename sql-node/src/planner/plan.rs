@@ -218,6 +218,8 @@ pub struct WrittenTable {
     pub table: Arc<Table>,
     /// For INSERT, each column that has a `DEFAULT (expression)`, by position.
     pub default_exprs: Vec<(usize, Expr)>,
+    /// Each generated column by position, with its value over the table's columns.
+    pub generated: Vec<(usize, Expr)>,
     /// The enforced CHECK constraints by name, over the table's columns.
     pub checks: Vec<(String, Expr)>,
     pub view_check: Option<ViewCheck>,

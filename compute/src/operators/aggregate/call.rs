@@ -146,7 +146,10 @@ impl AggregateCall {
             Count => DataType::bigint().with_length(21).not_null(),
             Sum => sum_type(self.args[0].ty()),
             Avg => avg_type(self.args[0].ty()),
-            Min | Max | AnyValue => self.args[0].ty().clone().with_nullable(true),
+            Min | Max => {
+                DataType { zerofill_width: 0, nullable: true, ..self.args[0].ty().clone() }
+            }
+            AnyValue => self.args[0].ty().clone().with_nullable(true),
             BitAnd | BitOr | BitXor => DataType::unsigned_bigint().with_length(21).not_null(),
             VarPop | VarSamp | StddevPop | StddevSamp => DataType::double(),
             GroupConcat { max_len, .. } => concat_type(&self.args, *max_len),

@@ -2,7 +2,7 @@
 
 use copra_compute::{Result, SqlError};
 
-use super::table::{check_body, optional_length, parenthesised_text, refuse_any, text};
+use super::table::{check_body, optional_length, parenthesised_text, text};
 use super::{
     CheckSpec, ColumnSpec, DefaultSpec, Elements, KeyKind, KeyPartSpec, KeySpec, TextOptions,
     TypeName, TypeSpec, foreign_key,
@@ -86,12 +86,6 @@ const SPATIAL_TYPES: [&str; 9] = [
     "GEOMCOLLECTION",
 ];
 
-const MISSING_ATTRIBUTES: [(&str, &str); 3] = [
-    ("GENERATED", "generated columns"),
-    ("AS", "generated columns"),
-    ("INVISIBLE", "invisible columns"),
-];
-
 /// Parses `name type attributes`. Keys and checks among the attributes go to `constraints`.
 pub(super) fn definition(cursor: &mut Cursor, constraints: &mut Elements) -> Result<ColumnSpec> {
     let name = cursor.identifier()?;
@@ -108,11 +102,13 @@ pub(super) fn definition(cursor: &mut Cursor, constraints: &mut Elements) -> Res
         default: None,
         on_update_now: None,
         auto_increment: false,
+        generated: None,
+        stored: false,
         comment: String::new(),
     };
     let (mut primary, mut unique) = (false, false);
     loop {
-        refuse_any(cursor, &MISSING_ATTRIBUTES)?;
+        cursor.refuse("INVISIBLE", "invisible columns")?;
         if cursor.eat("PRIMARY KEY") || cursor.eat("KEY") {
             primary = true;
         } else if cursor.eat("UNIQUE KEY") || cursor.eat("UNIQUE") {
@@ -161,6 +157,9 @@ fn attribute(cursor: &mut Cursor, column: &mut ColumnSpec) -> Result<bool> {
         column.default = Some(default(cursor)?);
     } else if cursor.eat("ON UPDATE") {
         column.on_update_now = Some(current_timestamp(cursor)?.ok_or_else(|| cursor.error())?);
+    } else if cursor.eat("GENERATED ALWAYS AS") || cursor.eat("AS") {
+        column.generated = Some(parenthesised_text(cursor)?);
+        column.stored = !cursor.eat("VIRTUAL") && cursor.eat("STORED");
     } else if cursor.eat("AUTO_INCREMENT") {
         column.auto_increment = true;
     } else if cursor.eat("COMMENT") {

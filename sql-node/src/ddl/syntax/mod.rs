@@ -125,6 +125,9 @@ pub struct ColumnSpec {
     /// The precision of `ON UPDATE CURRENT_TIMESTAMP`.
     pub on_update_now: Option<u64>,
     pub auto_increment: bool,
+    /// The text inside `AS (...)`.
+    pub generated: Option<String>,
+    pub stored: bool,
     pub comment: String,
 }
 

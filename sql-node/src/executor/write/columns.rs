@@ -54,6 +54,23 @@ pub(super) fn admit_null(
     Ok(column.data_type.zero_value())
 }
 
+/// Gives the generated columns of `row` their values.
+#[inline]
+pub(super) fn generate(
+    table: &Table,
+    generated: &[(usize, Expr)],
+    row: &mut [Value],
+    number: u64,
+    context: &EvalContext,
+) -> Result<()> {
+    for (position, expr) in generated {
+        let column = &table.columns[*position];
+        let value = evaluate(expr, row, column, number, context)?;
+        row[*position] = admit_null(value, column, context.strict, context)?;
+    }
+    Ok(())
+}
+
 /// CURRENT_TIMESTAMP in a column of type `ty`.
 pub(super) fn now(ty: &DataType, context: &EvalContext) -> Value {
     let now = if ty.kind == TypeKind::Timestamp { context.utc_now() } else { context.local_now() };
@@ -65,6 +82,7 @@ pub(super) fn now(ty: &DataType, context: &EvalContext) -> Value {
 pub(super) struct Assignments<'a> {
     pub table: &'a Table,
     pub assignments: &'a [Assignment],
+    pub generated: &'a [(usize, Expr)],
     /// Where the table's columns start in the input row.
     pub first: usize,
     pub context: &'a EvalContext,
@@ -75,22 +93,31 @@ impl Assignments<'_> {
     #[inline]
     pub fn assign(&self, column: usize, value: &Expr, input: &mut [Value], row: u64) -> Result<()> {
         let (definition, context) = (&self.table.columns[column], self.context);
+        if definition.generated.is_some() {
+            return Ok(());
+        }
         let value = evaluate(value, input, definition, row, context)?;
         input[self.first + column] = admit_null(value, definition, context.strict, context)?;
         Ok(())
     }
 
     /// The new row after all the assignments, if it differs from `old`.
-    pub fn finish<'r>(&self, input: &'r mut [Value], old: &[Value]) -> Option<&'r [Value]> {
+    pub fn finish<'r>(
+        &self,
+        input: &'r mut [Value],
+        old: &[Value],
+        row: u64,
+    ) -> Result<Option<&'r [Value]>> {
         let new = &mut input[self.first..][..old.len()];
         if self.assignments.iter().all(|set| new[set.column] == old[set.column]) {
-            return None;
+            return Ok(None);
         }
         for (position, column) in self.table.columns.iter().enumerate() {
             if column.on_update_now && self.assignments.iter().all(|set| set.column != position) {
                 new[position] = now(&column.data_type, self.context);
             }
         }
-        Some(new)
+        generate(self.table, self.generated, new, row, self.context)?;
+        Ok(Some(new))
     }
 }

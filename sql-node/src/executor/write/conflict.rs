@@ -170,12 +170,18 @@ impl<'a> Resolver<'a> {
     ) -> Result<()> {
         let writer = &*self.writer;
         let (table, old) = (writer.table(), &holder.row);
-        let set = Assignments { table, assignments, first: 0, context: &writer.context };
+        let set = Assignments {
+            table,
+            assignments,
+            generated: &writer.generated,
+            first: 0,
+            context: &writer.context,
+        };
         for (position, Assignment { column, value }) in assignments.iter().enumerate() {
             let queried = self.subqueries.value(position, &input).await?;
             set.assign(*column, queried.as_ref().unwrap_or(value), &mut input, self.row_number)?;
         }
-        let Some(new) = set.finish(&mut input, old) else {
+        let Some(new) = set.finish(&mut input, old, self.row_number)? else {
             tally.unchanged += 1;
             return Ok(());
         };

@@ -16,6 +16,7 @@ pub(super) struct RowMaker {
     /// A row with the defaults that are the same every time, in the columns not supplied.
     template: Vec<Value>,
     default_exprs: Vec<(usize, Expr)>,
+    generated: Vec<(usize, Expr)>,
     /// The columns that are not supplied and whose default is an expression.
     computed: Vec<usize>,
     is_null_fatal: bool,
@@ -31,6 +32,7 @@ impl RowMaker {
             supplied: insert.columns.clone(),
             template: vec![Value::Null; table.columns.len()],
             default_exprs: insert.target.default_exprs.clone(),
+            generated: insert.target.generated.clone(),
             computed: Vec::new(),
             is_null_fatal: context.strict || is_lone_row && !insert.ignore,
             context: context.clone(),
@@ -48,7 +50,7 @@ impl RowMaker {
 
     fn default(&self, position: usize, number: u64) -> Result<Value> {
         let (column, context) = (&self.table.columns[position], &self.context);
-        if column.auto_increment || column.hidden {
+        if column.auto_increment || column.hidden || column.generated.is_some() {
             return Ok(Value::Null);
         }
         if let Some((_, expr)) = self.default_exprs.iter().find(|(at, _)| *at == position) {
@@ -80,6 +82,7 @@ impl RowMaker {
             let column = &self.table.columns[position];
             row[position] = match supply(nth, column)? {
                 None => self.default(position, number)?,
+                Some(_) if column.generated.is_some() => Value::Null,
                 Some(value) if column.auto_increment => {
                     let keeps_zero = self.context.sql_mode.contains(SqlMode::NO_AUTO_VALUE_ON_ZERO);
                     if value.is_true() || keeps_zero { value } else { Value::Null }
@@ -90,6 +93,7 @@ impl RowMaker {
         for &position in &self.computed {
             row[position] = self.default(position, number)?;
         }
+        columns::generate(&self.table, &self.generated, &mut row, number, &self.context)?;
         Ok(row)
     }
 

@@ -68,12 +68,17 @@ impl Rewriter {
         out.old.clear();
         out.old.extend_from_slice(&input[columns.clone()]);
         let (table, old) = (writer.table(), &out.old[..]);
-        let set =
-            Assignments { table, assignments, first: columns.start, context: &writer.context };
+        let set = Assignments {
+            table,
+            assignments,
+            generated: &writer.generated,
+            first: columns.start,
+            context: &writer.context,
+        };
         for assignment in assignments {
             set.assign(assignment.column, &assignment.value, input, number)?;
         }
-        if let Some(new) = set.finish(input, old)
+        if let Some(new) = set.finish(input, old, number)?
             && writer.admits(new)?
         {
             let rewrites_entries = self.rewrites_entries;

@@ -19,6 +19,7 @@ pub(super) struct TableWriter {
     pub codec: TableCodec,
     pub context: EvalContext,
     pub links: Links,
+    pub generated: Vec<(usize, Expr)>,
     /// For each check of the view and the table, the test of whether a row breaks it, and the error.
     violations: Vec<(Expr, SqlError)>,
     /// Whether a row that breaks a constraint is skipped with a warning.
@@ -36,6 +37,7 @@ impl TableWriter {
             codec: TableCodec::new(table.clone()),
             context: writing.context.eval.clone(),
             links: catalog.map(|catalog| Links::of(table, catalog)).unwrap_or_default(),
+            generated: Vec::new(),
             violations: Vec::new(),
             ignore: false,
             suspects_ids: AtomicBool::new(false),
@@ -55,7 +57,12 @@ impl TableWriter {
             let error = SqlError::new(ErrorCode::CheckConstraintViolated, message);
             violations.push((Expr::call("isfalse", vec![condition.clone()])?, error));
         }
-        Ok(Arc::new(Self { violations, ignore, ..Self::unchecked(&target.table, writing) }))
+        Ok(Arc::new(Self {
+            violations,
+            ignore,
+            generated: target.generated.clone(),
+            ..Self::unchecked(&target.table, writing)
+        }))
     }
 
     pub fn table(&self) -> &Table {

@@ -55,6 +55,18 @@ impl Binder<'_> {
                 (InsertRows::Input, Some((relation.node, ids(&relation.fields))))
             }
         };
+        for (nth, &position) in columns.iter().enumerate() {
+            let column = &destination.table.columns[position];
+            let is_given = || match &rows {
+                InsertRows::Exprs(rows) => rows.iter().any(|row| row[nth].is_some()),
+                // A file's field for the column is passed over.
+                InsertRows::Stream(_) => false,
+                InsertRows::Literals(_) | InsertRows::Input => true,
+            };
+            if column.generated.is_some() && is_given() {
+                return Err(super::modify::value_for_generated(column));
+            }
+        }
         let mut subqueries = Vec::new();
         let on_conflict = match (replace, on_duplicate.is_empty()) {
             (true, _) => OnConflict::Replace,

@@ -184,7 +184,11 @@ impl Binder<'_> {
     }
 
     pub(super) fn assigned_value(&mut self, value: &ast::Expr, column: &Column) -> Result<Expr> {
-        if *value == ast::Expr::Default(None) {
+        if column.generated.is_some() {
+            // The executor passes over the assignment.
+            let is_default = *value == ast::Expr::Default(None);
+            is_default.then(Expr::null).ok_or_else(|| value_for_generated(column))
+        } else if *value == ast::Expr::Default(None) {
             self.default_value(column)
         } else {
             self.expr(value)
@@ -220,11 +224,16 @@ impl Binder<'_> {
         let mut written = WrittenTable {
             table: table.clone(),
             default_exprs: Vec::new(),
+            generated: Vec::new(),
             checks: Vec::new(),
             view_check: view.map(|view| self.view_check(view)).transpose()?.flatten(),
         };
         for (position, column) in table.columns.iter().enumerate() {
-            if matches!(column.default, ColumnDefault::Expression(_)) {
+            if let Some(text) = &column.generated {
+                let value =
+                    Binder::new(self.context).standalone_expr(&parse_expr(text)?, Some(table))?;
+                written.generated.push((position, value));
+            } else if matches!(column.default, ColumnDefault::Expression(_)) {
                 written.default_exprs.push((position, self.default_value(column)?));
             }
         }
@@ -268,4 +277,10 @@ fn sole_conditions(node: &Node) -> Option<&[Expr]> {
 
 fn values_of(targets: &[BoundTarget]) -> impl Iterator<Item = &Expr> {
     targets.iter().flat_map(|target| &target.assignments).map(|assignment| &assignment.value)
+}
+
+pub(super) fn value_for_generated(column: &Column) -> SqlError {
+    let message =
+        format!("The value specified for generated column '{}' is not allowed.", column.name);
+    SqlError::new(ErrorCode::NonDefaultValueForGeneratedColumn, message)
 }

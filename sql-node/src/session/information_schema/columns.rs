@@ -83,7 +83,7 @@ fn of_table(table: &Table, context: &StatementContext) -> Vec<Row> {
             extra(column),
             &*privileges,
             &*column.comment,
-            "",
+            column.generated.as_deref().unwrap_or_default(),
             NULL,
         ]
     };

@@ -137,12 +137,16 @@ fn column_line(column: &Column, table: &Table, zone: &TimeZone) -> String {
             words.push(format!("COLLATE {}", collation.name()));
         }
     }
+    if let Some(text) = &column.generated {
+        words.push(format!("GENERATED ALWAYS AS ({text}) {}", storage(column)));
+    }
     if !data_type.nullable {
         words.push("NOT NULL".into());
     } else if data_type.kind == TypeKind::Timestamp {
         words.push("NULL".into());
     }
     let default = match &column.default {
+        _ if column.generated.is_some() => None,
         ColumnDefault::Value(Value::Null) => {
             (data_type.kind != TypeKind::Text).then(|| "NULL".into())
         }
@@ -183,6 +187,10 @@ fn key_line(index: &Index, table: &Table) -> String {
     words.extend(comment(&index.comment));
     words.extend(index.invisible.then(|| "/*!80000 INVISIBLE */".into()));
     words.join(" ")
+}
+
+fn storage(column: &Column) -> &'static str {
+    if column.declared_stored { "STORED" } else { "VIRTUAL" }
 }
 
 fn comment(text: &str) -> Option<String> {
@@ -232,6 +240,7 @@ pub fn extra(column: &Column) -> String {
     let words = [
         column.auto_increment.then(|| "auto_increment".to_owned()),
         generated.then(|| "DEFAULT_GENERATED".to_owned()),
+        column.generated.as_ref().map(|_| format!("{} GENERATED", storage(column))),
         column.on_update_now.then(|| format!("on update {}", current_timestamp(column))),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
