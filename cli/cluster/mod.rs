@@ -1,6 +1,9 @@
-//! `copra cluster`: administration through the coordinators.
+//! `copra cluster`: administration. Placement goes through the coordinators, and backups through a
+//! SQL node, which `serve` has too.
 
+mod backup;
 mod drain;
+mod restore;
 mod status;
 
 use std::sync::Arc;
@@ -23,6 +26,10 @@ pub enum ClusterCommand {
     Status(status::StatusArgs),
     /// Move every replica off a KV node, and wait until it is empty
     Drain(drain::DrainArgs),
+    /// Write one consistent snapshot of all databases and accounts to a directory
+    Backup(backup::BackupArgs),
+    /// Load a backup into an empty cluster: all of it, or nothing
+    Restore(restore::RestoreArgs),
 }
 
 /// How to reach a cluster's internal ports.
@@ -48,5 +55,7 @@ pub async fn run(command: ClusterCommand) -> Result<()> {
     match command {
         ClusterCommand::Status(args) => status::run(args).await,
         ClusterCommand::Drain(args) => drain::run(args).await,
+        ClusterCommand::Backup(args) => backup::run(args).await,
+        ClusterCommand::Restore(args) => restore::run(args).await,
     }
 }

@@ -5,6 +5,7 @@
 //! those. Schema changes go to `ddl` instead. Everything durable is in the KV nodes.
 
 pub mod accounts;
+mod backup;
 mod batch;
 pub mod catalog;
 mod ddl;

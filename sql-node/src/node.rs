@@ -15,7 +15,7 @@ use crate::session::{self, Activity, Connections, Login, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-const FIRST_DATABASE: &str = "test";
+pub(crate) const FIRST_DATABASE: &str = "test";
 
 /// The system variables that show how this node was started.
 type Flags = std::sync::OnceLock<std::collections::BTreeMap<&'static str, copra_compute::Value>>;

@@ -1,5 +1,6 @@
 //! Running a cluster: growing, shrinking, restarting and repairing it.
 
+mod backup;
 mod placement;
 mod repairs;
 

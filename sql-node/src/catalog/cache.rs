@@ -190,6 +190,11 @@ impl Edit<'_> {
         &self.catalog
     }
 
+    /// For other keys that must change along with the catalog.
+    pub(crate) fn transaction(&mut self) -> &mut Transaction {
+        &mut self.transaction
+    }
+
     pub fn put(&mut self, entry: Entry) -> Result<()> {
         self.transaction
             .put(store::entry_key(&entry.key()), store::encode(&entry)?)

@@ -11,6 +11,7 @@ use std::time::Duration;
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_kv_client::{KvClient, KvError};
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -46,6 +47,13 @@ impl Counter {
             Self::RowIds(table) => u64::from(table.0) << 8 | 2,
         }
     }
+}
+
+/// The next values of a table's counters, as a backup stores them.
+#[derive(Serialize, Deserialize)]
+pub struct TableCounters {
+    auto_increment: u64,
+    row_id: u64,
 }
 
 #[derive(Default)]
@@ -118,6 +126,25 @@ impl IdAllocator {
         let own = self.block(counter).lock().await.ids.clone();
         Ok(if own.end == unreserved { own.start } else { unreserved }
             .max(table.auto_increment_start))
+    }
+
+    /// Values above all that the table's rows have taken so far.
+    pub async fn counters(&self, table: &Table) -> Result<TableCounters> {
+        let row_id = self.kv.allocate_ids(Counter::RowIds(table.id).number(), 0, 1).await;
+        Ok(TableCounters {
+            auto_increment: self.next_auto_increment(table).await?,
+            row_id: row_id.map_err(counter_error)?,
+        })
+    }
+
+    pub async fn raise_counters(&self, table: TableId, to: TableCounters) -> Result<()> {
+        self.take(Counter::AutoIncrement(table), 0, to.auto_increment).await?;
+        self.take(Counter::RowIds(table), 0, to.row_id).await.map(drop)
+    }
+
+    /// Makes later batch jobs' ids greater than this.
+    pub async fn observe_batch_job(&self, id: u64) -> Result<()> {
+        self.take(Counter::BatchJobs, 0, id.saturating_add(1)).await.map(drop)
     }
 
     fn block(&self, counter: Counter) -> Arc<Mutex<Block>> {

@@ -12,7 +12,7 @@ pub(crate) mod store;
 
 pub use cache::{CatalogCache, Edit};
 pub use foreign_key::{ForeignKey, Parent, Reference, ReferentialAction};
-pub use ids::IdAllocator;
+pub use ids::{IdAllocator, TableCounters};
 pub use past::PastTables;
 pub use private::{Owner, public_database};
 pub use schema::{

@@ -28,7 +28,7 @@ const FORMAT_COLUMN: ColumnId = 1;
 const BODY_COLUMN: ColumnId = 2;
 
 const HEAD: u32 = 1;
-const ENTRIES: u32 = 2;
+pub(crate) const ENTRIES: u32 = 2;
 const CHANGES: u32 = 3;
 const DROPPED: u32 = 4;
 const NAME_LOCKS: u32 = 5;
@@ -62,7 +62,7 @@ pub(super) fn head_key() -> Bytes {
 }
 
 /// No name holds a zero byte, so one can end a database's.
-pub(super) fn entry_key(entry: &EntryKey) -> Bytes {
+pub(crate) fn entry_key(entry: &EntryKey) -> Bytes {
     match entry {
         EntryKey::Database(name) => key(ENTRIES, &[b"d", name.as_bytes()]),
         EntryKey::Relation { database, name } => {
@@ -77,7 +77,7 @@ pub(super) fn entry_key(entry: &EntryKey) -> Bytes {
     }
 }
 
-pub(super) fn all_entries() -> KeyRange {
+pub(crate) fn all_entries() -> KeyRange {
     KeyRange::prefixed(&key(ENTRIES, &[]))
 }
 

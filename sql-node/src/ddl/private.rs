@@ -35,7 +35,7 @@ impl Ownership {
     }
 }
 
-pub(super) fn lease_end(node: &SqlNode) -> u64 {
+pub fn lease_end(node: &SqlNode) -> u64 {
     node.env().wall_ms() + LEASE_MS
 }
 

@@ -12,7 +12,7 @@ use crate::executor::sql_error;
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 8 << 20;
 
-pub(super) struct Scan {
+pub struct Scan {
     snapshot: Snapshot,
     remaining: KeyRange,
     /// Starts small and follows the size of the rows.
@@ -21,7 +21,11 @@ pub(super) struct Scan {
 
 impl Scan {
     pub fn new(snapshot: Snapshot, table: &Table, index: IndexId) -> Self {
-        Self { snapshot, remaining: KeyRange::prefixed(&table.keyspace(index)), batch_rows: 16 }
+        Self::over(snapshot, KeyRange::prefixed(&table.keyspace(index)))
+    }
+
+    pub fn over(snapshot: Snapshot, range: KeyRange) -> Self {
+        Self { snapshot, remaining: range, batch_rows: 16 }
     }
 
     /// Reads the rest at another snapshot.

@@ -14,7 +14,7 @@ use tonic::{Status, Streaming};
 
 use super::convert;
 use super::inbox::{Inbox, Running};
-use crate::accounts::Peer;
+use crate::accounts::{Identity, Peer};
 use crate::load::offer_file;
 use crate::protocol::{Cells, Failure, Frontend, shutting_down, supervise};
 use crate::session::{Login, Outcome, ResultColumn, Script, Session, Summary};
@@ -29,8 +29,9 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 pub type Responses = ReceiverStream<Result<ExecuteResponse, Status>>;
 
 pub struct Call {
-    frontend: Arc<Frontend>,
-    session: Session,
+    pub(super) frontend: Arc<Frontend>,
+    pub(super) identity: Identity,
+    pub(super) session: Session,
     responses: mpsc::Sender<Result<ExecuteResponse, Status>>,
     /// Room for the status, since a client that has stalled would never make any.
     last_word: mpsc::OwnedPermit<Result<ExecuteResponse, Status>>,
@@ -52,6 +53,7 @@ impl Call {
             multi_statements: true,
             collation_id: None,
         };
+        let identity = login.identity.clone();
         let mut session = frontend.node.open_session(login).await?;
         match session.use_database(DEFAULT_DATABASE).await {
             Err(error) if !matches!(error.code, ErrorCode::BadDb | ErrorCode::DbAccessDenied) => {
@@ -61,7 +63,10 @@ impl Call {
         }
         let (responses, stream) = mpsc::channel(QUEUED_MESSAGES + 1);
         let last_word = responses.clone().try_reserve_owned().map_err(SqlError::internal)?;
-        Ok((Call { frontend, session, responses, last_word, _vacancy: vacancy }, stream.into()))
+        Ok((
+            Call { frontend, identity, session, responses, last_word, _vacancy: vacancy },
+            stream.into(),
+        ))
     }
 
     /// The `Execute` method.

@@ -1,5 +1,6 @@
 //! `copra.sql.v1.Sql`, with reflection and health.
 
+mod backup;
 mod call;
 mod convert;
 mod entrance;
@@ -11,10 +12,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use copra_compute::{Result, SqlError};
 use copra_proto::sql::sql_server::{Sql, SqlServer};
-use copra_proto::sql::{self, ExecuteRequest};
+use copra_proto::sql::{self, BackupPart, BackupRequest, ExecuteRequest, Restored};
 use copra_proto::transport::{self, Port};
 use futures::FutureExt;
 use tokio::net::TcpListener;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
@@ -67,6 +69,22 @@ struct Methods;
 impl Sql for Methods {
     type ExecuteStream = Responses;
     type SessionStream = Responses;
+    type BackupStream = ReceiverStream<Result<BackupPart, Status>>;
+    type RestoreStream = ReceiverStream<Result<Restored, Status>>;
+
+    async fn backup(
+        &self,
+        request: Request<BackupRequest>,
+    ) -> Result<Response<Self::BackupStream>, Status> {
+        Ok(Response::new(backup::backup(Opened::take(&request)?)))
+    }
+
+    async fn restore(
+        &self,
+        parts: Request<Streaming<BackupPart>>,
+    ) -> Result<Response<Self::RestoreStream>, Status> {
+        Ok(Response::new(backup::restore(Opened::take(&parts)?, parts.into_inner())))
+    }
 
     async fn execute(
         &self,
