@@ -39,6 +39,11 @@ impl Clients {
     }
 
     pub fn hear(&mut self, now: Instant, mut heartbeat: ClientHeartbeat) {
+        // One that was overtaken would take back a lease that its client counts on.
+        let last = self.heard.get(&heartbeat.client);
+        if last.is_some_and(|(_, last)| last.next_serial > heartbeat.next_serial) {
+            return;
+        }
         heartbeat.running.sort_unstable();
         self.heard.insert(heartbeat.client, (now, heartbeat));
     }
@@ -109,6 +114,18 @@ mod tests {
         );
         assert!(!alive(5, 1, 7));
         assert_eq!((alive(2, 2, 0), alive(3, 2, 0)), (true, false));
+    }
+
+    #[test]
+    fn a_late_heartbeat_ends_no_newer_lease() {
+        let now = Instant::now();
+        let mut clients = Clients::new(now, READ_LEASE);
+        clients.hear(
+            now,
+            ClientHeartbeat { next_serial: 11, oldest_read: Timestamp(5), ..heartbeat() },
+        );
+        clients.hear(now, heartbeat());
+        assert_eq!(clients.oldest_read(now + RENEWAL_WAIT), Timestamp(5));
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub struct LockedRow {
     /// `None` if the key does not exist.
     pub value: Option<Bytes>,
     /// When the value, or the deletion, was committed. Zero for the transaction's own write,
-    /// except that buffered merges show the timestamp of the row beneath them.
+    /// except that merges show the timestamp of the row beneath them.
     pub commit_ts: Timestamp,
 }
 
@@ -112,6 +112,11 @@ impl Transaction {
     /// Without this a merge waits for others' locks at commit.
     pub async fn lock_for_merge(&mut self, keys: &[Bytes], wait: LockWait) -> Result<()> {
         self.acquire(None, keys, Some(wait)).await.map(drop)
+    }
+
+    /// Whether it has locked `key` since it last spilled.
+    pub fn holds(&self, key: &[u8]) -> bool {
+        self.buffer.held(key, LockMode::Shared).is_some()
     }
 
     /// Gives up the locks on those of `keys` that have been neither written nor spilled.

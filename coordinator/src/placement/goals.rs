@@ -29,7 +29,11 @@ pub(super) enum Goal {
         from: Option<PeerId>,
     },
     Seal,
-    Absorb(Absorb),
+    /// Holds only for that version of the region. After a split, a live piece lies in between.
+    Absorb {
+        version: u64,
+        absorb: Absorb,
+    },
 }
 
 impl Goal {
@@ -54,7 +58,7 @@ impl Goal {
                     && region.peers.iter().all(|peer| Some(peer.id) != *from)
             }
             Self::Seal => !is_tidy(region),
-            Self::Absorb(absorb) => region.version >= absorb.version,
+            Self::Absorb { version, .. } => region.version != *version,
         }
     }
 }
@@ -157,7 +161,7 @@ fn reclaim(region: &Region, survey: &Survey) -> Option<Goal> {
         (start, version) = (&before.range.start, version.max(before.version));
     }
     let absorb = Absorb { start: start.clone(), version: version + 1 };
-    (absorb.start != region.range.start).then_some(Goal::Absorb(absorb))
+    (absorb.start != region.range.start).then_some(Goal::Absorb { version: region.version, absorb })
 }
 
 /// Only a region whose replicas are all well is moved without need.

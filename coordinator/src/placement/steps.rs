@@ -20,8 +20,8 @@ pub(super) fn next(
         Goal::Lead(node) => Step::HandOver(Peers { peers: vec![*region.peer_on(*node)?] }),
         Goal::Move { to, from } => towards(region, leader, *to, *from, could_lead)?,
         Goal::Seal => Step::Seal(Empty {}),
-        Goal::Absorb(absorb) if absorb.version <= region.version => return None,
-        Goal::Absorb(absorb) => Step::Absorb(absorb.clone()),
+        Goal::Absorb { version, .. } if *version != region.version => return None,
+        Goal::Absorb { absorb, .. } => Step::Absorb(absorb.clone()),
     };
     Some(Order { region: region.id, version: region.version, step: Some(step) })
 }

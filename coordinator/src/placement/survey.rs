@@ -131,7 +131,7 @@ impl<'a> Survey<'a> {
                 }
                 self.sort();
             }
-            Goal::Seal | Goal::Absorb(_) => {}
+            Goal::Seal | Goal::Absorb { .. } => {}
         }
     }
 

@@ -235,6 +235,26 @@ fn unused_regions_are_absorbed_by_the_next() {
     assert!(before.iter().map(obsolete).eq([false, true, true, false, true, false]));
 }
 
+#[test]
+fn a_region_that_splits_before_it_absorbs_does_not_swallow_its_own_piece() {
+    let mut world = World::new(&[""; 3], 3, |n| vec![n, (n + 1) % 3, (n + 2) % 3]);
+    let before: Vec<_> = world.state.regions.iter().cloned().collect();
+    world.running.values_mut().for_each(|status| status.unused = vec![RegionId(1)]);
+    let is_about_to_absorb = |world: &World| {
+        world.placement.pursuits.values().any(|pursuit| matches!(pursuit.goal, Goal::Absorb { .. }))
+    };
+    assert!((0..10).any(|_| world.round() && is_about_to_absorb(&world)));
+
+    let cut = bytes::Bytes::from_static(b"cut");
+    let mut rest = Region { version: before[2].version + 1, ..before[2].clone() };
+    let range = KeyRange::new(std::mem::replace(&mut rest.range.start, cut.clone()), cut.clone());
+    world.report(NodeId(2), Region { id: RegionId(99), range, ..rest.clone() });
+    world.report(NodeId(2), rest);
+    world.settle();
+    let starts: Vec<_> = world.state.regions.iter().map(|r| (r.id.0, &r.range.start)).collect();
+    assert_eq!(starts, [(0, &before[0].range.start), (99, &before[1].range.start), (2, &cut)]);
+}
+
 /// `COPRA_PLACEMENT_REGIONS=100000` is the long form.
 #[test]
 fn a_hundred_nodes_take_in_new_ones_and_get_over_a_loss() {

@@ -70,6 +70,9 @@ pub(super) struct HandOver {
     pub term: u64,
     #[prost(message, repeated, tag = "2")]
     pub locks: Vec<Lock>,
+    /// It adds to the entry before it. Otherwise it replaces whatever was handed over earlier.
+    #[prost(bool, required, tag = "3")]
+    pub continues: bool,
 }
 
 impl Command {

@@ -1,16 +1,17 @@
 //! The leader's row locks: granting them, dropping them, and handing them to the next leader.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use copra_proto::ids::{NodeId, PeerId, Timestamp};
-use copra_proto::kv::{Lock, Locked, NotLeader, Own, Reason, Unlock};
+use copra_proto::kv::{Lock, Locked, NotLeader, Own, Reason, Unlock, Value};
 use copra_proto::metadata::{Empty, Holder};
 
 use super::command::{Action, HandOver};
 use super::wait::{Look, Queuing};
 use super::{Replica, State};
-use crate::storage::Kind;
+use crate::storage::{Kind, View};
 use crate::txn::{Obstacle, Request, Transactions};
 
 /// With the longest keys, an entry that hands over so many stays within Raft's limit.
@@ -25,8 +26,8 @@ impl Replica {
         let Lock { start_ts, mut keys, wait_ms, read, keep_place, skip_locked, .. } = lock;
         self.check_keys(keys.iter())?;
         let (mut locked, mut blocked_at) = (Locked::default(), None::<usize>);
-        let look = |state: &mut State, term: u64| {
-            check_not_handing_over(state, term)?;
+        let look = |state: &mut State, _: u64| {
+            check_not_handing_over(state)?;
             let transactions = &mut state.transactions;
             self.check_not_undone(transactions, start_ts)?;
             if skip_locked {
@@ -43,12 +44,17 @@ impl Replica {
             // The next writer of these keys fetches its commit timestamp after now, so above both
             // of these.
             locked.as_of = transactions.ledger.last_commit().max(start_ts);
-            let own = transactions.staged.get(&start_ts).map(|staged| staged.header.step);
-            let own = own.filter(|_| read).map(|step| Own { start_ts, step });
-            self.view_for(transactions, Timestamp::MAX, own).map(Look::Clear)
+            let staged = transactions.staged.get(&start_ts).filter(|_| read);
+            let own = staged.map(|staged| Own { start_ts, step: staged.header.step });
+            let (view, ts) = self.view_for(transactions, Timestamp::MAX, own)?;
+            Ok(Look::Clear((view, ts, staged.map(|staged| staged.store.view()))))
         };
-        let (view, ts) = self.when_clear(Duration::from_millis(wait_ms.into()), look).await?;
-        if read {
+        let (view, ts, staged) =
+            self.when_clear(Duration::from_millis(wait_ms.into()), look).await?;
+        if let Some(staged) = staged {
+            locked.values = self.values(view, keys.clone(), ts).await?;
+            self.date_merged_rows(&mut locked.values, &keys, staged).await?;
+        } else if read {
             locked.values = self.values(view, keys, ts).await?;
         } else if let Some(since) = changed_since {
             let versions =
@@ -64,7 +70,7 @@ impl Replica {
         self.check_keys(keys.iter())?;
         let term = self.group.leading_term().ok_or_else(|| self.not_leader())?;
         let mut state = self.state_in(term)?;
-        check_not_handing_over(&state, term)?;
+        check_not_handing_over(&state)?;
         match keys.is_empty() {
             true => state.transactions.row_locks.release(start_ts),
             false => state.transactions.row_locks.release_keys(start_ts, &keys),
@@ -89,35 +95,68 @@ impl Replica {
     }
 
     /// Replicates the row locks, and then hands the leadership to one of `candidates`, which are
-    /// voters. No lock is granted meanwhile, so this must not be cancelled.
+    /// voters. No lock is granted meanwhile.
     pub async fn hand_over(&self, candidates: &[PeerId]) -> Result<(), Reason> {
         let term = self.confirm_leadership().await?;
+        let under_way = Arc::new(());
         let entries = {
             let mut state = self.state_in(term)?;
-            check_not_handing_over(&state, term)?;
-            state.handed_over_in = Some(term);
+            check_not_handing_over(&state)?;
+            (state.handed_over_in, state.handing_over) = (Some(term), Arc::downgrade(&under_way));
             // Queued under the lock, so that each commit that releases locks is applied to these.
             let entries = hand_over_entries(&state.transactions, term).into_iter();
             entries
                 .map(|locks| self.propose(term, Action::HandOver(locks), None))
                 .collect::<Vec<_>>()
         };
-        let mut outcome = futures::future::try_join_all(entries).await.map(drop);
-        if outcome.is_ok() && !self.group.hand_over(candidates).await {
-            outcome = Err(Reason::Busy("the replica that is to lead is behind".into()));
+        futures::future::try_join_all(entries).await?;
+        match self.group.hand_over(candidates).await {
+            true => Ok(()),
+            false => Err(Reason::Busy("the replica that is to lead is behind".into())),
         }
-        if outcome.is_err() && self.group.leading_term() == Some(term) {
-            self.state.lock().handed_over_in = None;
+    }
+
+    /// Gives each row on which the locker has staged nothing but merges the timestamp of the row
+    /// beneath them, since others may have merged into it meanwhile.
+    async fn date_merged_rows(
+        &self,
+        values: &mut [Value],
+        keys: &[Bytes],
+        staged: View,
+    ) -> Result<(), Reason> {
+        let is_own = |value: &Value| value.commit_ts == Timestamp::ZERO && value.value.is_some();
+        let own = values.iter_mut().zip(keys).filter(|(value, _)| is_own(value));
+        let (mut own, keys): (Vec<_>, Vec<_>) =
+            own.map(|(value, key)| (value, key.clone())).unzip();
+        let committed = self.store.view();
+        let date = move || -> Result<Vec<(usize, Timestamp)>, Reason> {
+            let mut is_replaced = vec![false; keys.len()];
+            for version in staged.versions_after(&keys, Timestamp::ZERO)? {
+                is_replaced[version.index] |= matches!(version.kind, Kind::Put | Kind::Delete);
+            }
+            let merged: Vec<_> = (0..keys.len()).filter(|index| !is_replaced[*index]).collect();
+            let keys: Vec<_> = merged.iter().map(|index| &keys[*index]).collect();
+            let beneath = committed.get_many(&keys, Timestamp::MAX)?;
+            Ok(merged.into_iter().zip(beneath.into_iter().map(|row| row.commit_ts)).collect())
+        };
+        for (index, commit_ts) in self.sized_for(own.len(), date).await? {
+            own[index].commit_ts = commit_ts;
         }
-        outcome
+        Ok(())
     }
 }
 
 impl State {
-    /// Every replica takes the locks, since any may win the election.
-    pub(super) fn inherit(&mut self, HandOver { term, locks }: HandOver) {
+    /// Every replica takes the locks, since any may win the election. The one that is `leading` in
+    /// their term has them already, and may since have released some.
+    pub(super) fn inherit(&mut self, offer: HandOver, leading: Option<u64>) {
+        let HandOver { term, locks, continues } = offer;
+        self.handed_over_in = Some(term);
+        if leading == Some(term) {
+            return;
+        }
         let row_locks = &mut self.transactions.row_locks;
-        if self.handed_over_in.replace(term) != Some(term) {
+        if !continues {
             row_locks.release_all();
         }
         for lock in &locks {
@@ -133,8 +172,8 @@ impl State {
     }
 }
 
-fn check_not_handing_over(state: &State, term: u64) -> Result<(), Reason> {
-    match state.handed_over_in == Some(term) {
+fn check_not_handing_over(state: &State) -> Result<(), Reason> {
+    match state.handing_over.strong_count() > 0 {
         true => Err(Reason::Busy("the region is changing its leader".into())),
         false => Ok(()),
     }
@@ -182,13 +221,13 @@ fn leave_out_locked(
 }
 
 fn hand_over_entries(transactions: &Transactions, term: u64) -> Vec<HandOver> {
-    let (mut entries, mut bytes) = (vec![HandOver { term, locks: Vec::new() }], 0);
+    let (mut entries, mut bytes) = (vec![HandOver { term, ..HandOver::default() }], 0);
     let lists = transactions.row_locks.lists();
     let lasting = lists.filter(|(holder, _)| !transactions.latches.is_ending(holder.start_ts));
     for (Request { start_ts, owner, mode }, list) in lasting {
         for keys in list.chunks(KEYS_PER_HANDED_LOCK) {
             if bytes > HANDED_BYTES_PER_ENTRY {
-                entries.push(HandOver { term, locks: Vec::new() });
+                entries.push(HandOver { term, locks: Vec::new(), continues: true });
                 bytes = 0;
             }
             bytes += keys.iter().map(Bytes::len).sum::<usize>();

@@ -48,7 +48,7 @@ impl StateMachine for Machine {
                 "entry {index} of region {region} is of an unknown kind"
             )));
         };
-        if version != replica.region.version {
+        if version != replica.region.version || replica.state.lock().retired {
             replica.state.lock().applied = index;
             return Ok(Err(stale()));
         }
@@ -141,7 +141,7 @@ impl Replica {
             }
             Action::Fence(schema) => transactions.ledger.raise_fence(schema),
             Action::DropRange(dropped) => transactions.ledger.drop_range(dropped),
-            Action::HandOver(locks) => state.inherit(locks),
+            Action::HandOver(locks) => state.inherit(locks, self.group.leading_term()),
             Action::Split(_) | Action::Reshape(_) | Action::Undo(_) => {
                 unreachable!("the machine applies these itself")
             }

@@ -24,7 +24,7 @@ mod stage;
 mod wait;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{NewRegions, NotLeader, Reason};
@@ -60,8 +60,10 @@ struct State {
     transactions: Transactions,
     applied: u64,
     retired: bool,
-    /// The term whose leader is handing over, or has handed over, the row locks that are here.
+    /// The term whose leader has offered the row locks that are here to the next.
     handed_over_in: Option<u64>,
+    /// Alive while a hand-over is under way, which may have begun on a replica that this replaces.
+    handing_over: Weak<()>,
 }
 
 impl Replica {
@@ -92,6 +94,7 @@ impl Replica {
                 applied: manifest.applied,
                 retired: false,
                 handed_over_in: None,
+                handing_over: Weak::new(),
             }),
             changed: Notify::new(),
             applying: Mutex::new(()),

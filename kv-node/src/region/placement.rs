@@ -92,10 +92,11 @@ impl Machine {
     pub(super) async fn reshape(&mut self, index: u64, reshape: Reshape) -> Result<(), Fatal> {
         let Reshape { region, safe_point } = reshape;
         let replica = &self.replica;
-        // A learner that is dropped keeps its old descriptor, and so skips all later entries. That
-        // way it still knows its peer id when the coordinator has it deleted.
+        // A learner that is dropped keeps its old descriptor, to know its peer id when the
+        // coordinator has it deleted. Retiring makes it skip even the entries of that version, as
+        // the others do.
         if region.peer_on(replica.context.node).is_none() {
-            replica.state.lock().applied = index;
+            replica.retire(&mut replica.state.lock());
             return Ok(());
         }
         // Reads of the absorbed keys must be refused as too old, not answered with nothing.

@@ -141,8 +141,11 @@ impl Machine {
             let row_locks = state.transactions.row_locks.within(&manifest.region.range);
             let staged = staged.iter_mut().flat_map(Iterator::next).collect();
             let replica = Replica::new(context.clone(), group, manifest, store, staged, row_locks);
-            replica.state.lock().handed_over_in =
-                state.handed_over_in.filter(|_| vacancy.is_none());
+            if vacancy.is_none() {
+                let mut heir = replica.state.lock();
+                heir.handed_over_in = state.handed_over_in;
+                heir.handing_over = state.handing_over.clone();
+            }
             match vacancy {
                 Some(vacancy) => vacancies.push((vacancy, replica.clone())),
                 None => self.replica = replica.clone(),

@@ -152,7 +152,8 @@ impl Ledger {
     /// which is why only the leader's checks, never `apply`, look at the marks.
     pub fn forget_marks_below(&mut self, safe_point: Timestamp) {
         self.rolled_back = self.rolled_back.split_off(&safe_point);
-        self.large_commits = self.large_commits.split_off(&safe_point.0);
+        // Until the safe point passes the commit, another region may have yet to learn of it.
+        self.large_commits.retain(|_, commit_ts| *commit_ts >= safe_point.0);
     }
 
     /// The share of a region that is split off.
@@ -224,6 +225,21 @@ impl From<StoredLedger> for Ledger {
             discarded: stored.discarded,
             fences: stored.fences,
             last_commit: stored.last_commit,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_commit_is_remembered_until_the_safe_point_passes_it() {
+        let mut ledger = Ledger::default();
+        ledger.commit_large(Timestamp(10), Timestamp(20));
+        for (safe_point, remembered) in [(15, Some(Timestamp(20))), (21, None)] {
+            ledger.forget_marks_below(Timestamp(safe_point));
+            assert_eq!(ledger.large_commit_of(Timestamp(10)), remembered);
         }
     }
 }

@@ -114,12 +114,13 @@ async fn a_transaction_sees_its_own_merges_whether_or_not_they_have_spilled() {
         txn.merge(key("a"), appending(4)).unwrap();
         txn.spill_if_full().await.unwrap();
         txn.merge(key("a"), appending(5)).unwrap();
-        world.append(&["a"], 2).await;
+        let newest = world.append(&["a"], 2).await;
 
         let seen = txn.writes().read(&snapshot, &[key("a")]).await.unwrap();
         assert_eq!(array_of(&seen[0]), "[1, 3, 4, 5]");
         let locked = txn.lock(&[key("a")], PATIENT).await.unwrap();
         assert_eq!(array_of(&locked[0].value), "[1, 2, 3, 4, 5]");
+        assert_eq!(locked[0].commit_ts, newest, "the lock tells that the snapshot is out of date");
         txn.spill_if_full().await.unwrap();
         let merging = world.client.begin().lock_for_merge(&[key("a")], LockWait::NoWait).await;
         assert_eq!(merging, Err(KvError::LockNotAvailable));

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::locking::increment;
 use super::*;
+use crate::region::Replica;
 
 struct Trio {
     client: KvClient,
@@ -79,6 +80,11 @@ impl Trio {
         assert_eq!(self.client.regions(KeyRange::point(key(name))).await.unwrap()[0].leader, to);
     }
 
+    fn replica(&self, name: &str, number: usize) -> Arc<Replica> {
+        let mut replicas = self.nodes[number].replicas.all().into_iter();
+        replicas.find(|replica| replica.region.range.contains(&key(name))).unwrap()
+    }
+
     async fn stop(&self, number: usize) {
         self.nodes[number].stop().await;
         self.machines.network.add_kv(&format!("kv{number}"), Arc::new(Down));
@@ -101,6 +107,44 @@ async fn row_locks_move_with_the_leader() {
     holder.commit().await.unwrap();
     trio.lead("a", 1).await;
     other.lock(&[key("a")], LockWait::NoWait).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_over_that_failed_brings_no_released_lock_back() {
+    let trio = Trio::new().await;
+    trio.lead("a", 0).await;
+    let (mut first, mut second) = (trio.client.begin(), trio.client.begin());
+    set(&mut first, "a", "first").await;
+    assert!(matches!(trio.replica("a", 0).hand_over(&[]).await, Err(Reason::Busy(_))));
+    first.rollback().await;
+    set(&mut second, "a", "second").await;
+    trio.lead("a", 1).await;
+    second.commit().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_over_that_a_split_overtakes_leaves_the_region_granting_locks() {
+    let (trio, mut overtaken) = (Trio::new().await, 0);
+    for head_start in 0..24 {
+        trio.lead("z", 0).await;
+        let replica = trio.replica("z", 0);
+        let hand_over = async {
+            for _ in 0..head_start {
+                tokio::task::yield_now().await;
+            }
+            let mut hand_over = std::pin::pin!(replica.hand_over(&[]));
+            futures::poll!(&mut hand_over).is_pending()
+                && matches!(hand_over.await, Err(Reason::StaleRegion(_)))
+        };
+        let cut = vec![key(&format!("{head_start:02}"))];
+        let (split, was_overtaken) = tokio::join!(replica.split(cut), hand_over);
+        split.unwrap();
+        overtaken += usize::from(was_overtaken);
+        let mut txn = trio.client.begin();
+        txn.lock(&[key("z")], LockWait::NoWait).await.unwrap();
+        txn.rollback().await;
+    }
+    assert!(overtaken > 0);
 }
 
 #[tokio::test(start_paused = true)]

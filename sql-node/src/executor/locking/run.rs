@@ -84,12 +84,14 @@ impl Run {
 async fn serve(claim: Claim, scope: &Scope, transaction: &mut Transaction) -> Result<()> {
     let Claim { keys, kind, reply } = claim;
     let (mode, _) = kind.terms(&scope.statement.context);
+    // A lock that the statement took for another reason, such as a foreign key, must stay.
+    let were_held: Vec<_> = keys.iter().map(|key| transaction.holds(key)).collect();
     let rows = transaction.lock_available(mode, &keys).await.map_err(sql_error)?;
     let read_ts = scope.statement.snapshot.ts();
     let (mut granted, mut changed) = (Vec::with_capacity(keys.len()), Vec::new());
-    for (key, row) in keys.into_iter().zip(rows) {
+    for ((key, row), was_held) in keys.into_iter().zip(rows).zip(were_held) {
         granted.push(row.as_ref().is_some_and(|row| row.commit_ts <= read_ts));
-        changed.extend(row.filter(|row| row.commit_ts > read_ts).map(|_| key));
+        changed.extend(row.filter(|row| row.commit_ts > read_ts && !was_held).map(|_| key));
     }
     transaction.unlock(&changed).await.map_err(sql_error)?;
     // The executor is gone if the LIMIT above it has closed it.

@@ -190,17 +190,19 @@ impl Writing<'_> {
                 return Ok(written);
             }
             let start = self.start.ok_or_else(|| SqlError::internal("a write cannot be undone"))?;
-            if self.only_locks {
+            // Locking a large input is progress, however long it took.
+            self.fresh = if self.only_locks {
                 self.transaction.release(start);
                 self.start = None;
+                self.context.kv.snapshot().await.map_err(sql_error)?
             } else {
                 self.transaction.rollback_to(start);
-            }
+                retries.next_snapshot(self.context).await?
+            };
             self.only_locks = !self.only_locks && self.transaction.has_spilled();
             (self.unchecked, self.cascades) = Default::default();
             eval.take_warnings();
             *eval.effects() = Default::default();
-            self.fresh = retries.next_snapshot(self.context).await?;
         }
     }
 }

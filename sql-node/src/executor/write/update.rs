@@ -163,13 +163,7 @@ impl Changer {
         let cascades = cascades(target, writer);
         let may_repeat = self.has_join || moves_rows(target);
         let was_met_before = may_repeat && !segment.is_first && segment.has_own_rows;
-        // The lock on a row with spilled merges does not tell whether others have merged since.
-        let has_merges = writer.table().unique_mode && writing.transaction.has_spilled();
-        let may_differ = segment.is_stale
-            || was_met_before
-            || is_disturbed
-            || cascades
-            || (has_merges && segment.has_own_rows);
+        let may_differ = segment.is_stale || was_met_before || is_disturbed || cascades;
         let size = if cascades && writer.goes_row_by_row() { 1 } else { CHUNK_ROWS };
         let mut pieces = slices(&batches, size);
 
