@@ -51,13 +51,24 @@ impl KvClient {
     /// Brings the safe point up to date, and then vacuums `range` on every replica that answers.
     /// The caller's own snapshots hold history back like any others.
     pub async fn vacuum(&self, range: KeyRange, how: Vacuum) -> Result<Vec<Unreachable>> {
+        self.vacuum_each(vec![(range, how)]).await
+    }
+
+    /// As [`Self::vacuum`] for each in turn, but waits for the safe point only once.
+    pub async fn vacuum_each(&self, work: Vec<(KeyRange, Vacuum)>) -> Result<Vec<Unreachable>> {
         let safe_point = self.advance_safe_point().await?;
-        let max_run_bytes = match how {
-            Vacuum::Plain => None,
-            Vacuum::Full { max_run_bytes } => Some(max_run_bytes),
-        };
-        let vacuum = |range, applied| kv::Vacuum { range, max_run_bytes, safe_point, applied };
-        Ok(self.each_replica(range, vacuum).await?.1)
+        let mut unreachable = Vec::new();
+        for (range, how) in work {
+            let max_run_bytes = match how {
+                Vacuum::Plain => None,
+                Vacuum::Full { max_run_bytes } => Some(max_run_bytes),
+            };
+            let vacuum = |range, applied| kv::Vacuum { range, max_run_bytes, safe_point, applied };
+            unreachable.extend(self.each_replica(range, vacuum).await?.1);
+        }
+        unreachable.sort_by_key(|unreachable| unreachable.node);
+        unreachable.dedup_by_key(|unreachable| unreachable.node);
+        Ok(unreachable)
     }
 
     /// What each replica holds of `range`, in the order of the regions.

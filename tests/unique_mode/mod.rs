@@ -174,6 +174,7 @@ fn as_of_reads_the_rows_and_columns_of_its_time() {
     client.run("DROP TABLE t");
     let count = format!("SELECT COUNT(*) FROM t {then}");
     assert_eq!(client.value::<u32>(&count), 2);
+    assert!(client.rows(&format!("EXPLAIN {count}")).concat().concat().contains("table:t"));
     client.run(&format!("PREPARE s FROM \"{count}\"; CREATE TABLE t AS SELECT * FROM t {then}"));
     assert_eq!(client.value::<u32>("EXECUTE s"), 2);
     assert_eq!(client.rows("SELECT * FROM t ORDER BY id"), [["1", "10", "0"], ["2", "20", "0"]]);

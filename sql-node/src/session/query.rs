@@ -177,10 +177,13 @@ impl Session {
             planner::explain(&planned, Some(&|id| statistics.execution(id)))
         } else {
             let catalog = self.node.catalog().latest().await?;
-            planner::explain(
-                &self.plan(subject, parameters, &catalog, Timestamp::MAX, None).0?,
-                None,
-            )
+            let mut past = PastTables::default();
+            loop {
+                let planned = self.plan(subject, parameters, &catalog, Timestamp::MAX, &past).0;
+                if planned.is_ok() || !past.load_missing(self.node.kv()).await? {
+                    break planner::explain(&planned?, None);
+                }
+            }
         };
         Ok(Rowset::new(
             &headers.join(","),
@@ -315,8 +318,7 @@ impl Session {
         past: &PastTables,
     ) -> Result<Ready, Stop> {
         let cached = self.node.catalog().cached();
-        let (planned, lookups) =
-            self.plan(subject, parameters, &cached, Timestamp::MAX, Some(past));
+        let (planned, lookups) = self.plan(subject, parameters, &cached, Timestamp::MAX, past);
         if let Ok(ready) = &planned
             && executor::access(&ready.plan) == Access::Read
             && ((lookups.tables.is_empty() && !lookups.beyond_tables)
@@ -330,7 +332,7 @@ impl Session {
         }
         let catalog = self.node.catalog().at_least(fresh.catalog_version()).await?;
         self.eval.take_warnings();
-        match self.plan(subject, parameters, &catalog, fresh.ts(), Some(past)) {
+        match self.plan(subject, parameters, &catalog, fresh.ts(), past) {
             (Ok(planned), lookups) => Ok(Ready { planned, fresh: Some(fresh), lookups }),
             // The table was rewritten just after `fresh`, and the next snapshot will be late enough.
             (Err(error), _)
@@ -348,14 +350,14 @@ impl Session {
         parameters: &[Expr],
         catalog: &Catalog,
         fresh_ts: Timestamp,
-        past: Option<&PastTables>,
+        past: &PastTables,
     ) -> (Result<Planned>, Lookups) {
         let (lookups, catalog) = (Mutex::default(), &self.own_view(catalog));
         let context = StatementContext {
             read_ts: self.snapshot_ts().unwrap_or(fresh_ts),
             parameters: Some(parameters),
             lookups: Some(&lookups),
-            past,
+            past: Some(past),
             ..self.context(catalog)
         };
         let planned = match subject {

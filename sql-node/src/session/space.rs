@@ -46,24 +46,25 @@ impl Session {
 /// Returns a warning for each node that did not answer.
 pub(super) async fn vacuum_table(node: &SqlNode, table: &Table, full: bool) -> Result<Vec<String>> {
     node.catalog().reclaim().await?;
-    let max_run_bytes = table.max_runsize_mib.map_or(u64::MAX, |mib| u64::from(mib) << 20);
-    let how = if full { Vacuum::Full { max_run_bytes } } else { Vacuum::Plain };
+    let how = if full { full_vacuum(table) } else { Vacuum::Plain };
     let unreachable = node.kv().vacuum(table.key_range(), how).await.map_err(sql_error)?;
     Ok(unreachable.iter().map(left_out).collect())
 }
 
 async fn vacuum_all(node: &SqlNode, full: bool) -> Result<Vec<String>> {
     node.catalog().reclaim().await?;
-    let unreachable = node.kv().vacuum(KeyRange::default(), Vacuum::Plain).await;
-    let mut warnings: BTreeSet<_> = unreachable.map_err(sql_error)?.iter().map(left_out).collect();
-    if full {
-        let catalog = node.catalog().cached();
-        let tables: Vec<_> = catalog.relations().filter_map(|found| found.as_table()).collect();
-        for table in tables {
-            warnings.extend(vacuum_table(node, table, true).await?);
-        }
+    let catalog = node.catalog().cached();
+    let tables = catalog.relations().filter_map(|found| found.as_table()).filter(|_| full);
+    let mut work: Vec<_> = tables.map(|table| (table.key_range(), full_vacuum(table))).collect();
+    work.push((KeyRange::default(), Vacuum::Plain));
+    let unreachable = node.kv().vacuum_each(work).await.map_err(sql_error)?;
+    Ok(unreachable.iter().map(left_out).collect())
+}
+
+fn full_vacuum(table: &Table) -> Vacuum {
+    Vacuum::Full {
+        max_run_bytes: table.max_runsize_mib.map_or(u64::MAX, |mib| u64::from(mib) << 20),
     }
-    Ok(warnings.into_iter().collect())
 }
 
 fn left_out(node: &Unreachable) -> String {
