@@ -184,7 +184,9 @@ fn text<'a>(field: &'a [u8], options: &Reading) -> Result<&'a str> {
     })?;
     // The decoder puts this character for bytes that it cannot read.
     match options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8) {
-        Some(encoding) if text.contains('\u{FFFD}') => bail!("the text is not {}", encoding.name()),
+        Some(encoding) if text.contains('\u{FFFD}') => {
+            bail!("the text is not {}, or has lost a character (U+FFFD)", encoding.name())
+        }
         _ => Ok(text),
     }
 }

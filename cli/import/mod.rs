@@ -111,9 +111,11 @@ fn open(table: &Table, options: &Reading, progress: ProgressBar) -> Result<Box<d
             bail!("this is a workbook or a ZIP archive; save it as CSV, or unpack it")
         }
         [0x1F, 0x8B, ..] => bail!("the file is compressed; unpack it, or pipe it to /dev/stdin"),
-        _ => {
+        start => {
+            let marked = encoding_rs::Encoding::for_bom(start).map(|(encoding, _)| encoding);
+            let options = Reading { encoding: marked.or(options.encoding), ..options.clone() };
             progress.set_length(length);
-            Ok(Box::new(Delimited::open(progress.wrap_read(file), table, options)?))
+            Ok(Box::new(Delimited::open(progress.wrap_read(file), table, &options)?))
         }
     }
 }

@@ -105,7 +105,8 @@ impl Converter {
             Kind::Member => {
                 // The server would take any other number for a member's position.
                 let is_listed = || column.type_name.contains(&format!("'{trimmed}'"));
-                ensure!(trimmed.parse::<i128>().is_err() || is_listed(), "is not a member");
+                let is_number = trimmed.parse().is_ok_and(f64::is_finite);
+                ensure!(!is_number || is_listed(), "is not a member");
                 trimmed.into()
             }
         };

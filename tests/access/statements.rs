@@ -218,6 +218,15 @@ fn a_refusal_does_not_tell_what_exists() {
 }
 
 #[test]
+fn a_statement_without_privileges_pays_for_one_password_hash_at_most() {
+    let cluster = Cluster::serve();
+    cluster.connect().run("create user u");
+    let mut user = log_in(cluster.mysql_addr(0), "u", "").unwrap();
+    assert_eq!(user.error("alter user u identified by 'a', u identified by 'b'"), 1227);
+    user.run("alter user u identified by 'a'");
+}
+
+#[test]
 fn a_prepared_statement_is_checked_each_time_it_runs() {
     let cluster = Cluster::serve();
     let mut root = cluster.connect();
@@ -283,4 +292,25 @@ fn a_batch_job_is_its_users_own() {
     );
     root.run("grant super on *.* to other");
     other.run(&format!("cancel batch {id}"));
+}
+
+#[test]
+fn a_resumed_job_runs_as_the_account_that_started_it() {
+    let cluster = Cluster::serve();
+    let mut root = cluster.connect();
+    root.run(SETUP);
+    root.run("grant select, update on d.* to other");
+    let mut other = log_in(cluster.mysql_addr(0), "other", "").unwrap();
+    other.run("use d");
+    other.error("batch limit 1 update t set n = 10 / (select id - 1 from s)");
+    let resume = format!("resume batch {}", root.value::<u64>("show batch jobs"));
+    root.run("update s set id = 2; revoke select on d.* from other");
+    assert_eq!(root.error(&resume), 1142);
+
+    root.run("create user other@localhost");
+    assert_eq!(log_in(cluster.mysql_addr(0), "other", "").unwrap().error(&resume), 1227);
+
+    root.run("create temporary table s (id int); insert into s values (3)");
+    root.run(&format!("grant select on d.* to other; {resume}"));
+    assert_eq!(root.column::<i32>("select n from t"), [10, 10]);
 }

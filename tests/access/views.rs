@@ -76,7 +76,26 @@ fn a_temporary_table_gives_nothing_on_the_table_that_it_hides() {
         assert_eq!(user.error(sql), 1142, "{sql}");
     }
     assert_eq!(user.error("select n from t as of timestamp now(6)"), 1142);
-    user.run("alter table t add m int; truncate t; drop table t");
+    assert_eq!(user.error("alter table t rename elsewhere.t"), 1142);
+    user.run("lock tables t write");
+    assert!(root.rows("show open tables").is_empty());
+    user.run("alter table t add m int; truncate t; drop table t; unlock tables");
     assert_eq!([user.error("select * from t"), user.error("drop table t")], [1142; 2]);
     assert_eq!(root.rows("table t"), [["1"]]);
+}
+
+#[test]
+fn a_view_locks_only_what_its_user_or_definer_could() {
+    let cluster = Cluster::serve();
+    let mut root = cluster.connect();
+    root.run(
+        "create table t (n int); create database own; create view own.lent as select n from t;
+         create user u; grant all on own.* to u; grant select on t to u",
+    );
+    let mut user = log_in(cluster.mysql_addr(0), "u", "").unwrap();
+    user.run("use own; create view v as select n from test.t");
+    assert_eq!([user.error("lock tables v write"), user.error("lock tables v read")], [1356; 2]);
+    user.run("lock tables lent write; unlock tables");
+    root.run("grant lock tables on test.* to u");
+    user.run("lock tables v write");
 }

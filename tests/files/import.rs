@@ -106,6 +106,17 @@ fn a_fault_is_named_with_its_line_and_nothing_is_loaded() {
     for (contents, cause) in files {
         importer.assert_refuses(contents, &[], &[cause]);
     }
+    let whole = utf16("\u{FEFF}order_id,name\n1,ab", u16::to_le_bytes);
+    importer.assert_refuses(&whole[..whole.len() - 1], &[], &["line 2", "not UTF-16LE"]);
+}
+
+#[test]
+fn no_number_is_taken_for_a_members_position() {
+    let mut importer = Importer::new("e enum('2','1','nan')");
+    for number in ["3", "2.0", "1e0", "+1"] {
+        importer.assert_refuses(format!("e\n{number}\n"), &[], &["line 2", "not a member"]);
+    }
+    importer.assert_loads("e\nNaN\n", &[], &["nan"]);
 }
 
 #[test]

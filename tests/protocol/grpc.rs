@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use crate::support::Cluster;
+use crate::support::{Cluster, wait_until};
 
 async fn connect(cluster: &Cluster) -> SqlClient<Channel> {
     SqlClient::connect(format!("http://{}", cluster.grpc_addr(0))).await.unwrap()
@@ -172,6 +172,23 @@ async fn a_session_that_idles_or_stops_reading_loses_its_locks() {
         };
         assert_eq!(ending.unwrap_err().code(), Code::DeadlineExceeded);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_that_has_stopped_reading_can_be_killed() {
+    let cluster = Cluster::serve();
+    let mut other = cluster.connect();
+    other.run("create table t (id int primary key, n int); insert into t values (1, 0), (2, 0)");
+    let (requests, outgoing) = mpsc::channel(1);
+    let _unread = connect(&cluster).await.session(ReceiverStream::new(outgoing)).await.unwrap();
+    let sql = "set net_write_timeout = 100000; begin; update t set n = 9;
+               select repeat('x', 1000000 + a.id) from t a, t b, t c, t d, t e, t f";
+    requests.send(request(sql, &[])).await.unwrap();
+    let stalled = "select id from information_schema.processlist \
+                   where info like 'select repeat%' and time >= 2";
+    wait_until("the result to stall", || !other.rows(stalled).is_empty());
+    other.run(&format!("kill ({stalled}); update t set n = n + 1"));
+    assert_eq!(other.column::<i32>("select n from t"), [1; 2]);
 }
 
 #[tokio::test]

@@ -172,3 +172,28 @@ fn a_table_made_from_a_query_appears_whole_or_not_at_all() {
     assert_eq!(maker.value::<u32>("SELECT a FROM made"), 2);
     assert_eq!(other.value::<u32>("SELECT a FROM made"), 1);
 }
+
+#[test]
+fn a_change_that_waits_for_another_can_be_killed() {
+    let cluster = Cluster::serve();
+    let (mut admin, mut writer) = (cluster.connect(), cluster.connect());
+    admin.run("CREATE TABLE t (id INT PRIMARY KEY)");
+    // One change waits for this transaction, and the other for the first.
+    writer.run("BEGIN; INSERT INTO t VALUES (1)");
+    let add = |name: &str| {
+        let added = cluster.connect().try_run(&format!("ALTER TABLE t ADD {name} INT"));
+        added.err().map(|error| error_code(&error))
+    };
+    let mut errors = thread::scope(|scope| {
+        let changes = ["a", "b"].map(|name| scope.spawn(move || add(name)));
+        let waiting = "SELECT id FROM information_schema.processlist \
+                       WHERE state = 'Waiting for table metadata lock' AND time >= 2";
+        wait_until("a change to wait", || admin.rows(waiting).len() == 1);
+        admin.run(&format!("KILL QUERY ({waiting})"));
+        writer.run("ROLLBACK");
+        changes.map(|change| change.join().unwrap())
+    });
+    errors.sort();
+    assert_eq!(errors, [None, Some(Some(1317))]);
+    assert_eq!(admin.rows("DESCRIBE t").len(), 2);
+}

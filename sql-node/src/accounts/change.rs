@@ -35,8 +35,10 @@ impl AccountCommand {
             is_own(&spec.who) && spec.plugin.is_none() && is_clear
         };
         match self {
+            // Only once, since each password costs a slow hash that KILL cannot stop.
             Self::Alter { users, options, .. }
-                if *options == Options::default() && users.iter().all(sets_own_password) =>
+                if *options == Options::default()
+                    && matches!(&users[..], [only] if sets_own_password(only)) =>
             {
                 Ok(())
             }

@@ -20,13 +20,20 @@ const LOOK_BACK_BYTES: usize = 4096;
 /// The offset from which `text` must not be shown.
 fn password_start(text: &[u8]) -> Option<usize> {
     let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    let (mut previous, mut offset) = (&[][..], 0);
+    // A comment's own words may stand between the two of an opening.
+    let (mut previous, mut before_comment, mut offset) = (&[][..], &[][..], 0);
     for word in text.split(|byte| !byte.is_ascii_alphabetic()) {
-        if OPENINGS.iter().any(|(first, second)| is(previous, first) && is(word, second)) {
+        let follows = |first: &str| is(previous, first) || is(before_comment, first);
+        if OPENINGS.iter().any(|(first, second)| follows(first) && is(word, second)) {
             return Some(offset + word.len());
         }
         if !word.is_empty() {
             previous = word;
+        }
+        if matches!(text[offset + word.len()..], [b'#', ..] | [b'/', b'*', ..] | [b'-', b'-', ..])
+            && OPENINGS.iter().any(|(first, _)| is(previous, first))
+        {
+            before_comment = previous;
         }
         offset += word.len() + 1;
     }
@@ -56,6 +63,7 @@ mod tests {
         let cases = [
             ("create\n user u identified by 'pw'", "create\n user <secret>"),
             ("SET/**/PASSWORD='pw'", "SET/**/PASSWORD <secret>"),
+            ("set /* a */ -- b\n password='pw'", "set /* a */ -- b\n password <secret>"),
             ("creat user u identified by'pw'", "creat user u identified by <secret>"),
             (
                 "prepare s from 'alter user u identified by ''pw'''",

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use copra_compute::{ErrorCode, Result, SqlError};
+use serde::{Deserialize, Serialize};
 
 use super::account::{Account, AccountId, AccountName, Grants, Level};
 use super::{Privileges, pattern};
@@ -11,8 +12,8 @@ use crate::catalog::{Catalog, INFORMATION_SCHEMA};
 static EVERYTHING: Grants = Grants::global(Privileges::EVERY);
 static NOTHING: Grants = Grants::global(Privileges::NONE);
 
-/// A client that has proved who it is. Only a login makes one.
-#[derive(Clone, Debug)]
+/// A client that has proved who it is. Only a login makes one, and a batch job keeps its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     /// `None` for the node's own work, which no privilege limits.
     id: Option<AccountId>,
@@ -48,6 +49,11 @@ impl Identity {
             Some(account) => Rights { host: &self.host, ..Rights::of(account) },
             None => unknown(&NOTHING),
         }
+    }
+
+    /// A user name is not enough to tell: each of its hosts has other privileges.
+    pub(crate) fn is_same_account(&self, other: &Self) -> bool {
+        self.id == other.id
     }
 
     /// Whether this is the session's own account, under its present name.

@@ -19,6 +19,7 @@ use copra_proto::metadata::KeyRange;
 use serde::{Deserialize, Serialize};
 
 use super::Page;
+use crate::accounts::Identity;
 use crate::catalog::store::{BATCH_JOBS, decode, encode};
 use crate::ddl::count_keys;
 use crate::executor::sql_error;
@@ -34,7 +35,8 @@ const KEPT_JOBS: u64 = 100;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub id: u64,
-    pub user: String,
+    /// Whose privileges the statement runs with, whoever resumes it.
+    pub owner: Identity,
     pub text: String,
     pub pages: u64,
     pub database: Option<String>,

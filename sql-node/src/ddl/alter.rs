@@ -38,7 +38,8 @@ pub(super) async fn table(
         *to = owner.database(to);
     }
     names.extend(renamed.clone());
-    let (claim, catalog) = Claim::take(context.node, names, context.wait()).await?;
+    let (claim, catalog) =
+        Claim::take(context.node, names, context.wait(), context.progress).await?;
     let outcome = async {
         let old = catalog.require_table(&database, &name)?;
         if let Some((to_database, to)) =

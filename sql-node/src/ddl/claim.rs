@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_kv_client::{KvError, LockWait, Transaction};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{FullName, change};
 use crate::SqlNode;
@@ -44,12 +44,23 @@ fn runner_of(table: &Table) -> Option<u64> {
 
 impl<'a> Claim<'a> {
     /// Also returns a catalog in which none of the tables is changing.
+    ///
+    /// The change before this one may take hours, so the wait is shown, and ends if `progress` fails.
     pub async fn take(
         node: &'a SqlNode,
         names: Vec<FullName>,
         wait: LockWait,
+        progress: &(dyn Fn(String) -> Result<()> + Sync),
     ) -> Result<(Self, Catalog)> {
-        Self::take_over(node, names, wait, None).await
+        let mut taking = Box::pin(Self::take_over(node, names, wait, None));
+        let mut has_waited = false;
+        loop {
+            if let Ok(taken) = timeout(JOB_POLL, &mut taking).await {
+                return if has_waited { progress(String::new()).and(taken) } else { taken };
+            }
+            has_waited = true;
+            progress("Waiting for table metadata lock".into())?;
+        }
     }
 
     /// Like [`Claim::take`], but the table `resumed` may have a job, and is left as it is.
@@ -131,7 +142,7 @@ pub async fn recover_abandoned(node: &SqlNode, catalog: &Catalog) -> Result<()> 
     let tables = catalog.relations().filter_map(|relation| relation.as_table());
     for table in tables.filter(|table| table.is_changing() && table.job.is_none()) {
         let name = (table.database.clone(), table.name.clone());
-        match Claim::take(node, vec![name], LockWait::NoWait).await {
+        match Claim::take_over(node, vec![name], LockWait::NoWait, None).await {
             Ok((claim, _)) => claim.release(Ok(())).await?,
             Err(error) if error.code == ErrorCode::LockNowait => {}
             Err(error) => return Err(error),
@@ -141,8 +152,13 @@ pub async fn recover_abandoned(node: &SqlNode, catalog: &Catalog) -> Result<()> 
 }
 
 /// Returns once no write that was planned before this call can still commit to these tables.
-pub async fn outlast_writers(node: &SqlNode, names: Vec<FullName>, wait: LockWait) -> Result<()> {
-    let (claim, catalog) = Claim::take(node, names.clone(), wait).await?;
+pub async fn outlast_writers(
+    node: &SqlNode,
+    names: Vec<FullName>,
+    wait: LockWait,
+    progress: &(dyn Fn(String) -> Result<()> + Sync),
+) -> Result<()> {
+    let (claim, catalog) = Claim::take(node, names.clone(), wait, progress).await?;
     let tables = tables(&catalog, &names.into_iter().collect());
     let outcome = async {
         change::retire(node, &tables).await?;

@@ -192,7 +192,7 @@ async fn store(
     for key in &table.foreign_keys {
         names.push((key.parent_database.clone(), key.parent_table.clone()));
     }
-    let (claim, catalog) = Claim::take(node, names, context.wait()).await?;
+    let (claim, catalog) = Claim::take(node, names, context.wait(), context.progress).await?;
     let outcome = async {
         linking.link(&catalog, &mut table)?;
         let parents = linking.new_parents(&catalog, &table);

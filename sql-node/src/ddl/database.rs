@@ -53,7 +53,8 @@ pub(super) async fn drop(context: DdlContext<'_>, name: &str, if_exists: bool) -
                 .map(|()| 0);
         }
         let names = table_names(&catalog, name);
-        let (claim, catalog) = Claim::take(context.node, names.clone(), context.wait()).await?;
+        let (claim, catalog) =
+            Claim::take(context.node, names.clone(), context.wait(), context.progress).await?;
         let outcome = if table_names(&catalog, name) == names {
             drop_claimed(context, name, &catalog).await
         } else {

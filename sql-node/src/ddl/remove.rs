@@ -17,7 +17,8 @@ pub(super) async fn drop_tables(
     if_exists: bool,
 ) -> Result<()> {
     let names = context.locate_all(names)?;
-    let (claim, catalog) = Claim::take(context.node, names.clone(), context.wait()).await?;
+    let (claim, catalog) =
+        Claim::take(context.node, names.clone(), context.wait(), context.progress).await?;
     let outcome = async {
         let unknown: Vec<_> = names
             .iter()
@@ -62,7 +63,7 @@ pub(super) async fn truncate(context: DdlContext<'_>, name: &TableName) -> Resul
     let node = context.node;
     let (database, name) = context.locate(name)?;
     let names = vec![(database.clone(), name.clone())];
-    let (claim, catalog) = Claim::take(node, names, context.wait()).await?;
+    let (claim, catalog) = Claim::take(node, names, context.wait(), context.progress).await?;
     let outcome = async {
         let Relation::Table(old) = catalog.require_relation(&database, &name)? else {
             return Err(SqlError::new(
@@ -100,7 +101,8 @@ pub(super) async fn rename(
     let pairs = qualified.collect::<Result<Vec<_>>>()?;
     let sources: BTreeSet<_> = pairs.iter().map(|(from, _)| from.clone()).collect();
     let claimed = pairs.iter().flat_map(|(from, to)| [from.clone(), to.clone()]).collect();
-    let (claim, catalog) = Claim::take(context.node, claimed, context.wait()).await?;
+    let (claim, catalog) =
+        Claim::take(context.node, claimed, context.wait(), context.progress).await?;
     let outcome = async {
         let tables: Vec<_> =
             sources.iter().filter_map(|(database, name)| catalog.table(database, name)).collect();

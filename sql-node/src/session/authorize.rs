@@ -12,6 +12,7 @@ use super::Session;
 use super::admin::Admin;
 use super::command::{Command, Maintenance, Setting, SettingScope};
 use super::context::StatementContext;
+use super::information_schema::tables::tables_beneath;
 use super::show::Subject;
 use crate::accounts::{AccountName, Privileges, Rights};
 use crate::catalog::{Catalog, PRIMARY_KEY_NAME, Relation, same_name};
@@ -99,11 +100,7 @@ impl Guard<'_> {
     fn admin(&self, admin: &Admin) -> Result<()> {
         let flush = || self.global(Privileges::RELOAD | Privileges::FLUSH_TABLES);
         match admin {
-            Admin::Lock(items) => items.iter().try_for_each(|item| {
-                let database = self.named_database(item.table.database.as_deref())?;
-                self.database(Privileges::LOCK_TABLES, database)?;
-                self.table(Privileges::SELECT, &item.table)
-            }),
+            Admin::Lock(items) => items.iter().try_for_each(|item| self.lock(&item.table)),
             Admin::FlushAndLock(items) => {
                 flush().and_then(|()| self.admin(&Admin::Lock(items.clone())))
             }
@@ -112,6 +109,29 @@ impl Guard<'_> {
             Admin::Checksum { tables, .. } => self.tables(Privileges::SELECT, tables),
             Admin::Repair(tables) => self.tables(Privileges::SELECT | Privileges::INSERT, tables),
         }
+    }
+
+    /// Locking a view locks the tables beneath it, which its user or its definer must be free to do.
+    fn lock(&self, name: &TableName) -> Result<()> {
+        if self.is_own(name) {
+            return Ok(());
+        }
+        self.database(Privileges::LOCK_TABLES, self.named_database(name.database.as_deref())?)?;
+        self.table(Privileges::SELECT, name)?;
+        let Some(Relation::View(view)) = self.relation(name)? else { return Ok(()) };
+        let lent = self.context.rights_of_views(std::slice::from_ref(&view))?;
+        let may_lock = |(database, _): &(String, String)| {
+            let held = self.rights().on_database(database) | lent.on_database(database);
+            held.contains(Privileges::LOCK_TABLES)
+        };
+        if tables_beneath(&view, &self.context)?.iter().all(may_lock) {
+            return Ok(());
+        }
+        let message = format!(
+            "View '{}.{}' references tables that its definer and invoker lack rights to lock",
+            view.database, view.name
+        );
+        Err(SqlError::new(ErrorCode::ViewInvalid, message))
     }
 
     fn show(&self, subject: &Subject) -> Result<()> {
@@ -176,7 +196,12 @@ impl Guard<'_> {
             Ddl::DropViews { names, .. } => self.tables(Privileges::DROP, names),
             Ddl::Truncate(name) => self.table_or_own(Privileges::DROP, name),
             Ddl::Rename(pairs) => pairs.iter().try_for_each(|(from, to)| self.rename(from, to)),
-            Ddl::AlterTable { name, .. } if self.is_own(name) => Ok(()),
+            Ddl::AlterTable { name, changes } if self.is_own(name) => {
+                changes.iter().try_for_each(|change| match change {
+                    Alteration::RenameTable(to) => self.table(creates(true), to),
+                    _ => Ok(()),
+                })
+            }
             Ddl::AlterTable { name, changes } if changes.is_empty() => {
                 self.table(Privileges::ALTER, name)
             }

@@ -67,6 +67,15 @@ impl Session {
         catalog.seen_by(self.state.temporary_tables.as_ref().map(|tables| tables.owner))
     }
 
+    /// Shows how far the statement is, and fails if it has been killed.
+    pub(super) fn reporter(&self) -> impl Fn(String) -> Result<()> + Send + Sync + use<> {
+        let (process, kill) = (self.process.clone(), self.kill.clone());
+        move |text| {
+            process.set_progress(text);
+            kill.guard(None, async { Ok(()) }).now_or_never().unwrap_or(Ok(()))
+        }
+    }
+
     async fn apply(&mut self, work: Work<'_>) -> Result<Applied> {
         self.eval.strict = self.eval.sql_mode.is_strict();
         let catalog = self.node.catalog().latest().await?;
@@ -81,11 +90,7 @@ impl Session {
         let state = &self.state;
         let value = |name: &str| Ok((name.to_owned(), state.variables.get(variables::find(name)?)));
         let variables = Job::VARIABLES.into_iter().map(value).collect::<Result<_>>()?;
-        let (process, kill) = (&self.process, &self.kill);
-        let progress = |text: String| {
-            process.set_progress(text);
-            kill.guard(None, async { Ok(()) }).now_or_never().unwrap_or(Ok(()))
-        };
+        let progress = self.reporter();
         let context = DdlContext {
             node: &self.node,
             session: &session,

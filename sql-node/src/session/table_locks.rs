@@ -27,6 +27,7 @@ use crate::catalog::{
 use crate::ddl::syntax::Ddl;
 use crate::ddl::{self, qualify};
 use crate::executor::{linked_tables, sql_error};
+use crate::parser::ast::TableName;
 
 /// A table's database and name.
 type Name = (String, String);
@@ -91,7 +92,7 @@ impl Session {
         self.commit().await?;
         self.unlock_tables().await?;
         let catalog = self.node.catalog().latest().await?;
-        let lock = Arc::new(self.resolve_lock(items, &catalog)?);
+        let lock = Arc::new(self.resolve_lock(items, &self.own_view(&catalog))?);
         let mut key = self.node.kv().begin();
         key.lock(&[table_lock_key(lock.id)], LockWait::NoWait).await.map_err(sql_error)?;
         let held = HeldLock { node: self.node.clone(), lock: lock.clone(), key: Some(key) };
@@ -115,7 +116,7 @@ impl Session {
             lock.read.iter().chain(&lock.write).cloned().collect()
         };
         let wait = LockWait::For(self.state.config.table_lock_wait);
-        ddl::outlast_writers(&self.node, names, wait).await?;
+        ddl::outlast_writers(&self.node, names, wait, &self.reporter()).await?;
         self.table_lock = Some(held);
         Ok(())
     }
@@ -219,7 +220,8 @@ impl Session {
             if self.table_lock.is_none() && catalog.table_locks().next().is_none() {
                 return Ok(());
             }
-            let changed = changed_names(ddl, &catalog, self.state.database.as_deref())?;
+            let changed =
+                changed_names(ddl, &self.own_view(&catalog), self.state.database.as_deref())?;
             let uses: Vec<_> = changed.into_iter().map(|name| (name, true)).collect();
             self.check_own_lock(&catalog, &uses)?;
             match self.lock_in_the_way(&catalog, &uses) {
@@ -271,6 +273,10 @@ fn tables_are_locked() -> SqlError {
 }
 
 fn changed_names(ddl: &Ddl, catalog: &Catalog, current: Option<&str>) -> Result<Vec<Name>> {
+    let is_shared = |name: &&TableName| {
+        let table = qualify(name, current).ok().and_then(|(db, name)| catalog.table(&db, &name));
+        table.is_none_or(|table| !table.is_private())
+    };
     let names = match ddl {
         Ddl::CreateDatabase { .. } | Ddl::AlterDatabase { .. } => Vec::new(),
         Ddl::DropTemporaryTables { .. } | Ddl::CreateTableLike { temporary: true, .. } => {
@@ -283,10 +289,12 @@ fn changed_names(ddl: &Ddl, catalog: &Catalog, current: Option<&str>) -> Result<
         }
         Ddl::CreateTable(create) => vec![&create.name],
         Ddl::CreateView(create) => vec![&create.name],
-        Ddl::CreateTableLike { name, .. } | Ddl::Truncate(name) | Ddl::AlterTable { name, .. } => {
-            vec![name]
+        Ddl::CreateTableLike { name, .. } => vec![name],
+        Ddl::Truncate(name) | Ddl::AlterTable { name, .. } => {
+            [name].into_iter().filter(is_shared).collect()
         }
-        Ddl::DropTables { names, .. } | Ddl::DropViews { names, .. } => names.iter().collect(),
+        Ddl::DropTables { names, .. } => names.iter().filter(is_shared).collect(),
+        Ddl::DropViews { names, .. } => names.iter().collect(),
         Ddl::Rename(pairs) => pairs.iter().map(|(from, _)| from).collect(),
     };
     names.into_iter().map(|name| qualify(name, current)).collect()

@@ -196,9 +196,14 @@ impl Call {
     ) -> Result<Outcome> {
         let (offer, wanted) = offer_file();
         let (responses, patience) = (&self.responses, self.session.net_write_timeout());
+        let session = self.session.kill_handle();
         let ask = async {
             let Some(file) = wanted.request().await else { return };
-            if let Ok(Ok(room)) = timeout(patience, responses.reserve()).await {
+            let room = tokio::select! {
+                room = timeout(patience, responses.reserve()) => room,
+                () = session.killed() => return,
+            };
+            if let Ok(Ok(room)) = room {
                 let request = Part::FileRequest(sql::FileRequest { name: file.name.clone() });
                 running.expect_file(file);
                 room.send(Ok(ExecuteResponse { part: Some(request) }));
@@ -252,9 +257,15 @@ impl Call {
 
     async fn send(&mut self, part: Part) -> Result<(), Failure> {
         let sent = self.responses.send(Ok(ExecuteResponse { part: Some(part) }));
-        match timeout(self.session.net_write_timeout(), sent).await {
-            Ok(Ok(())) => Ok(()),
-            _ => Err(Failure::Disconnected),
+        let (patience, session) = (self.session.net_write_timeout(), self.session.kill_handle());
+        tokio::select! {
+            biased;
+            sent = timeout(patience, sent) => match sent {
+                Ok(Ok(())) => Ok(()),
+                _ => Err(Failure::Disconnected),
+            },
+            // A client that has stopped reading must not keep its locks once it is killed.
+            () = session.killed() => Err(Failure::Disconnected),
         }
     }
 }

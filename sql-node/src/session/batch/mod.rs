@@ -81,7 +81,7 @@ impl Session {
         let user_variables = self.state.user_variables.iter();
         let mut job = Job {
             id: 0,
-            user: self.identity.user().into(),
+            owner: self.identity.clone(),
             text: batch.text.clone(),
             pages: 0,
             database: self.state.database.clone(),
@@ -136,10 +136,10 @@ impl Session {
         Recipe::of(batch, parameters.len(), &catalog, self.state.database.as_deref())
     }
 
-    /// A session with this one's account, in which the job's statement means what it first did.
+    /// A session with the job's account, in which the job's statement means what it first did.
     fn worker_for(&self, job: &Job) -> Result<Session> {
         let mut worker = Session::new(self.node.clone(), 0, Vec::new())?;
-        worker.identity = self.identity.clone();
+        worker.identity = job.owner.clone();
         let mut settings: BTreeMap<_, _> = job.system_variables.clone();
         for name in TUNING {
             settings.insert(name.into(), self.state.variables.get(variables::find(name)?));
@@ -155,7 +155,9 @@ impl Session {
         state.connection_id = self.state.connection_id;
         state.last_insert_id = self.state.last_insert_id;
         state.database.clone_from(&job.database);
-        state.temporary_tables.clone_from(&self.state.temporary_tables);
+        if job.owner.is_same_account(&self.identity) {
+            state.temporary_tables.clone_from(&self.state.temporary_tables);
+        }
         for (name, (value, ty)) in &job.user_variables {
             state
                 .user_variables
@@ -186,11 +188,11 @@ impl Session {
         Ok(pager.finish())
     }
 
-    /// Another user's job is for those with SUPER.
+    /// Another account's job is for those with SUPER.
     async fn own_job(&mut self, id: u64) -> Result<Job> {
         let catalog = self.node.catalog().latest().await?;
         let job = record::find(self.node.kv(), id).await?;
-        if job.user != self.identity.user() {
+        if !job.owner.is_same_account(&self.identity) {
             self.identity.rights(&catalog).require_global(Privileges::SUPER)?;
         }
         Ok(job)
@@ -200,7 +202,7 @@ impl Session {
         let catalog = self.node.catalog().latest().await?;
         let snapshot = self.node.kv().snapshot().await.map_err(sql_error)?;
         let mut jobs = record::list(&snapshot, u64::MAX).await?;
-        jobs.retain(|job| self.identity.rights(&catalog).sees_sessions_of(&job.user));
+        jobs.retain(|job| self.identity.rights(&catalog).sees_sessions_of(job.owner.user()));
         let mut rows = Vec::new();
         for job in jobs {
             let remaining = record::remaining(&snapshot, job.id).await?;
@@ -218,7 +220,7 @@ impl Session {
                 state,
                 job.pages,
                 done,
-                job.user,
+                job.owner.user(),
                 job.database,
                 job.text,
                 failure
