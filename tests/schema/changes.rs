@@ -151,6 +151,21 @@ fn a_job_whose_node_is_killed_is_finished_or_undone_by_another() {
 }
 
 #[test]
+fn duplicates_are_found_across_the_bulks_of_a_backfill_and_of_a_copy() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("CREATE TABLE t (id INT PRIMARY KEY, v INT)");
+    fill(&mut client, 12);
+    // About 25 MiB of entries for each key, and the first and last rows are the same.
+    client.run("CREATE TABLE wide (k VARBINARY(3072) NOT NULL)");
+    client.run("INSERT INTO wide SELECT RPAD(id % 4095, 3072, 'x') FROM t ORDER BY id");
+    assert_eq!(client.error("ALTER TABLE wide ADD UNIQUE (k)"), 1062);
+    assert_eq!(client.error("ALTER TABLE wide ADD PRIMARY KEY (k)"), 1062);
+    client.run("DELETE FROM wide WHERE k LIKE '1x%' LIMIT 1");
+    client.run("ALTER TABLE wide ADD UNIQUE (k); ADMIN CHECK TABLE wide");
+}
+
+#[test]
 fn a_table_made_from_a_query_appears_whole_or_not_at_all() {
     let cluster = Cluster::serve();
     let (mut maker, mut other) = (cluster.connect(), cluster.connect());
