@@ -96,9 +96,13 @@ impl Delimited {
             );
             let unmarked =
                 record.iter().map(|f| f.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(f));
+            // `""` is how a writer keeps a lone empty field from being a blank line, and with
+            // `--null` it is text. Otherwise it may be a spreadsheet's blank row, all quoted.
+            let is_spelled_out = self.records.starts_with_quote
+                && (self.header.len() == 1 || !self.converter.options.null.is_empty());
             if record.len() > 1 && unmarked.eq(&self.header) {
                 self.repeated_headers += 1;
-            } else if !record.iter().all(is_blank) {
+            } else if is_spelled_out || !record.iter().all(is_blank) {
                 return Ok(true);
             }
         }

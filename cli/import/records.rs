@@ -20,6 +20,7 @@ pub struct Records<R> {
     pub line: u64,
     /// Whether its quotes are as RFC 4180 has them.
     pub is_well_quoted: bool,
+    pub starts_with_quote: bool,
     line_ends: u64,
     last_byte: u8,
 }
@@ -62,6 +63,7 @@ impl<R: Read> Records<R> {
             record,
             line: 0,
             is_well_quoted: true,
+            starts_with_quote: false,
             line_ends: 0,
             last_byte: 0,
         }
@@ -88,6 +90,7 @@ impl<R: Read> Records<R> {
             self.last_byte = byte;
         }
         ensure!(self.record.len() <= MAX_FIELDS, "the row has more than {MAX_FIELDS} fields");
+        self.starts_with_quote = self.has_quotes && raw.get(blank) == Some(&b'"');
         self.is_well_quoted = !self.has_quotes || is_well_quoted(&raw[blank..], &self.record);
         Ok(true)
     }

@@ -165,7 +165,7 @@ impl Printer {
     fn csv_text(&self, text: &str) -> String {
         let is_formula = text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS);
         let guard = if is_formula && !self.style.verbatim { "'" } else { "" };
-        if text.is_empty() || text.contains([',', ';', '\t', '"', '\r', '\n']) {
+        if text.trim_ascii().is_empty() || text.contains([',', ';', '\t', '"', '\r', '\n']) {
             format!("\"{guard}{}\"", text.replace('"', "\"\""))
         } else {
             format!("{guard}{text}")

@@ -120,6 +120,15 @@ fn no_number_is_taken_for_a_members_position() {
 }
 
 #[test]
+fn a_row_of_empty_values_is_not_taken_for_a_blank_one() {
+    let mut importer = Importer::new("id int auto_increment primary key, s text, t text");
+    importer.assert_loads("s,t\n\"\",\"\"\n", &[], &[]);
+    importer.assert_loads("s,t\n\"\",\" \"\n,\n", &["--null", "\\N"], &["1|| "]);
+    let mut importer = Importer::new("n int");
+    importer.assert_loads("n\n\"\"\n\n \n", &[], &["NULL"]);
+}
+
+#[test]
 fn a_broken_constraint_is_traced_to_its_line() {
     let mut importer = Importer::new(
         "id int primary key check (id < 5000), parent int, s varchar(9) unique, \
