@@ -45,6 +45,7 @@ fn a_table_lock_holds_on_every_node() {
     for (lock, statement) in [
         ("LOCK TABLES t READ", "INSERT INTO t VALUES (1), (2)"),
         ("LOCK TABLES t READ", "DELETE FROM parent WHERE id = 2"),
+        ("LOCK TABLES t READ", "SELECT * FROM t FOR UPDATE"),
         ("LOCK TABLES t READ", "ALTER TABLE t ADD v INT"),
         ("LOCK TABLES t READ", "LOCK TABLES t WRITE"),
         ("LOCK TABLES t WRITE", "SELECT * FROM t"),
@@ -67,6 +68,28 @@ fn a_table_lock_holds_on_every_node() {
     doomed.run("LOCK TABLES t WRITE");
     waits_until(&cluster, "UPDATE t SET v = 7", || cluster.kill(Node::Sql(0)));
     assert_eq!(other.rows("SELECT * FROM t"), [["1", "7"]]);
+}
+
+#[test]
+fn a_lock_lets_an_open_transaction_finish_and_no_later_one_start() {
+    let cluster = Cluster::serve();
+    let (mut holder, mut writer) = (cluster.connect(), cluster.connect());
+    holder.run("CREATE TABLE a (id INT PRIMARY KEY)");
+    holder.run("CREATE TABLE b (id INT PRIMARY KEY)");
+    writer.run("BEGIN");
+    writer.run("INSERT INTO a VALUES (1)");
+    thread::scope(|scope| {
+        scope.spawn(|| holder.run("LOCK TABLES a READ, b READ"));
+        wait_until("the lock's request", || !writer.rows("SHOW OPEN TABLES").is_empty());
+        writer.run("INSERT INTO b VALUES (1)");
+        writer.run("COMMIT");
+    });
+    assert_eq!(holder.rows("SELECT * FROM a, b"), [["1", "1"]]);
+
+    writer.run("SET innodb_lock_wait_timeout = 1");
+    writer.run("BEGIN");
+    writer.run("SELECT * FROM a FOR SHARE");
+    assert_eq!(writer.error("DELETE FROM a"), LOCK_WAIT_TIMEOUT);
 }
 
 #[test]

@@ -45,7 +45,7 @@ def raw_output(command: list[str], stdin: bytes = b"") -> bytes:
     done = subprocess.run(
         command, input=stdin, capture_output=True, timeout=TIMEOUT_SECONDS, check=False
     )
-    assert (done.returncode, done.stderr.decode(errors="replace")) == (0, "")
+    assert (done.returncode, done.stderr) == (0, b""), done.stderr
     return done.stdout
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import old_dump
+import pymysql
 import pytest
 from servers import (
     ROOT,
@@ -22,6 +23,7 @@ from servers import (
 )
 
 CHINOOK = ROOT.parent / "shared/conformance/datasets/Chinook_MySql.sql.gz"
+DEADLOCK = 1213
 SHELL_OF = {"mysqldump": "mysql", "mariadb-dump": "mariadb"}
 
 SCHEMA = r"""
@@ -132,11 +134,14 @@ def test_a_dump_is_consistent_under_writes(
 
     def count_in_every_table() -> None:
         while not stop.is_set():
-            query(writer, "begin")
-            for table in tables:
-                query(writer, f"update {table} set n = n + 1")
-            query(writer, "commit")
-            commits[0] += 1
+            try:
+                query(writer, "begin")
+                for table in tables:
+                    query(writer, f"update {table} set n = n + 1")
+                query(writer, "commit")
+                commits[0] += 1
+            except pymysql.OperationalError as error:
+                assert error.args[0] == DEADLOCK
 
     def counts_in_a_dump() -> set[bytes]:
         seen = commits[0]
@@ -202,7 +207,7 @@ def test_an_old_dump(server: Server, mysql: RealMysql) -> None:
         ("CREATE DEFINER=`root`@`localhost` PROCEDURE p() SELECT 1", "procedure"),
         ("CREATE DEFINER=`root`@`%` FUNCTION f() RETURNS int RETURN 1", "function"),
         ("CREATE TABLE t (a text, FULLTEXT KEY a (a)) ENGINE=MyISAM", "fulltext"),
-        ("CREATE TABLE t (a geometry NOT NULL, SPATIAL KEY a (a))", "geometry"),
+        ("CREATE TABLE t (a geometry NOT NULL, SPATIAL KEY a (a))", "spatial"),
     ],
 )
 def test_what_copra_lacks_is_refused_by_name(

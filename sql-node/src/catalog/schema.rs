@@ -236,6 +236,8 @@ pub struct Definer {
 pub struct TableLock {
     pub id: u64,
     pub connection: u32,
+    /// It is still waiting for open transactions, which may go on.
+    pub pending: bool,
     /// A read lock on every table.
     pub all: bool,
     pub read: BTreeSet<(String, String)>,

@@ -45,7 +45,7 @@ pub use self::names::{charset_named, collation_named};
 pub use self::private::{Owners, Ownership, lease_end, tend_private_tables};
 pub use self::scan::{Scan, count_keys};
 use self::syntax::Ddl;
-pub use self::writers::{OpenWriters, WriterToken, join_writers};
+pub use self::writers::{OpenWriters, WriterToken, join_writers, wait_for_writers};
 use crate::SqlNode;
 use crate::catalog::{Catalog, INFORMATION_SCHEMA, Owner, public_database};
 use crate::executor::sql_error;

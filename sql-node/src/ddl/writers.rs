@@ -61,7 +61,7 @@ async fn hold(node: SqlNode, table: TableId, slot: Transaction) {
 }
 
 /// Returns when no open transaction has written the tables, or when patience ends.
-pub(super) async fn wait_for_writers(node: &SqlNode, tables: &[Arc<Table>]) {
+pub async fn wait_for_writers(node: &SqlNode, tables: &[Arc<Table>]) {
     let slots =
         tables.iter().flat_map(|table| (0..SLOTS).map(|slot| writer_slot_key(table.id, slot)));
     let slots: Vec<_> = slots.collect();

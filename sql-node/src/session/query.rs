@@ -303,8 +303,9 @@ impl Session {
                 self.system_rows = rows;
                 continue;
             }
-            let written = || super::write::written_tables(&ready.planned.plan);
-            let Some(lock) = self.check_table_locks(tables, written)? else { return Ok(ready) };
+            let Some(lock) = self.check_table_locks(tables, &ready.planned.plan)? else {
+                return Ok(ready);
+            };
             drop(ready);
             self.eval.take_warnings();
             Box::pin(self.wait_for_lock(&lock)).await?;

@@ -161,7 +161,7 @@ fn linked(plan: &Plan, targets: &[Arc<Table>], catalog: &Catalog) -> Result<Vec<
     }
 }
 
-fn locks_exclusively(plan: &Plan) -> bool {
+pub(super) fn locks_exclusively(plan: &Plan) -> bool {
     matches!(&plan.operator, Operator::SelectLock(lock) if lock.exclusive)
         || plan.inputs.iter().any(locks_exclusively)
 }
