@@ -225,3 +225,28 @@ fn a_slow_backup_keeps_its_history_and_a_restore_cut_short_can_be_repeated() {
     assert_total(&mut client, 0);
     assert_eq!(client.value::<u64>("select sum(length(body)) from wide"), 12 << 20);
 }
+
+/// The sample must never be made again. It is from a cluster whose clock was 60 years ahead.
+#[test]
+fn a_backup_of_format_1_from_a_later_clock_is_restored() {
+    let cluster = Cluster::serve();
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/operations/backup-format-1");
+    restore(&cluster, &sample).unwrap();
+    let mut client = cluster.connect();
+    client.run("insert into item (name, price) values ('Milk', 1)");
+    assert_eq!(
+        client.rows("select * from item order by id"),
+        [["1", "Tea", "1.50"], ["2", "Café", "2.25"], ["3", "Milk", "1.00"]]
+    );
+    assert_eq!(client.rows("select * from cheap order by 1"), [["Milk"], ["Tea"]]);
+    let plan = format!("{:?}", client.rows("explain select id from item where name = 'cafe'"));
+    assert!(plan.contains("index:name"), "{plan}");
+    assert_eq!(client.value::<u64>("select id from item where name = 'cafe'"), 2);
+    assert_eq!(client.value::<String>("select @@gc_life_time"), "2h");
+
+    let addr = cluster.grpc_addr(0).to_string();
+    let mut shell = copra();
+    shell.args(["sql", "--addr", &addr, "-u", "app", "-e", "select * from item"]);
+    assert!(!shell.output().unwrap().status.success());
+    assert!(shell.env("COPRA_PASSWORD", "secret").output().unwrap().status.success());
+}

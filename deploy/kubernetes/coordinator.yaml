@@ -1,0 +1,92 @@
+# Three coordinators, each on a machine of its own.
+apiVersion: v1
+kind: Service
+metadata:
+  name: copra-coordinator
+spec:
+  clusterIP: None
+  # Nodes must find each other in order to become ready.
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+  ports:
+    - {name: internal, port: 4100}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: copra-coordinator
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: copra-coordinator
+spec:
+  replicas: 3
+  serviceName: copra-coordinator
+  podManagementPolicy: Parallel
+  # Lets a restarted node catch up before the next one stops.
+  minReadySeconds: 30
+  selector:
+    matchLabels: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+    spec:
+      # The links would be variables that begin with COPRA_, as flags do.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext: {runAsNonRoot: true, fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: copra, app.kubernetes.io/component: coordinator}
+      containers:
+        - name: copra
+          image: copra
+          args:
+            - coordinator
+            - --addr=0.0.0.0:4100
+            - --advertise-addr=$(POD).copra-coordinator:4100
+          env:
+            - {name: COPRA_CERTS_DIR, value: /certs}
+            - name: COPRA_PEERS
+              value: copra-coordinator-0.copra-coordinator:4100,copra-coordinator-1.copra-coordinator:4100,copra-coordinator-2.copra-coordinator:4100
+            - name: POD
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: internal, containerPort: 4100}
+            - {name: http, containerPort: 4080}
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 5
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: certs, mountPath: /certs, readOnly: true}
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: certs
+          secret: {secretName: copra-certs, defaultMode: 288} # 0440
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 5Gi}
