@@ -22,16 +22,17 @@ impl Session {
         Box::pin(self.dispatch(command, parameters))
     }
 
+    /// Rare commands are boxed again, so that BEGIN and COMMIT do not pay for their size.
     async fn dispatch(&mut self, command: &Command, parameters: &[Expr]) -> Result<Outcome> {
         let nothing = |()| done(0);
         self.authorize(command, parameters).await?;
         match command {
-            Command::Account(command) => self.manage_accounts(command).await,
-            Command::Admin(admin) => self.administer(admin).await,
-            Command::Batch(command) => self.batch(command, parameters).await,
+            Command::Account(command) => Box::pin(self.manage_accounts(command)).await,
+            Command::Admin(admin) => Box::pin(self.administer(admin)).await,
+            Command::Batch(command) => Box::pin(self.batch(command, parameters)).await,
             Command::Transaction(command) => {
                 if matches!(command, TransactionCommand::Begin { .. }) {
-                    self.unlock_named_tables().await?;
+                    Box::pin(self.unlock_named_tables()).await?;
                 }
                 self.control_transaction(command).await.map(nothing)
             }
@@ -45,8 +46,8 @@ impl Session {
                 self.kill_connection(id.unwrap_or(0), *what).await.map(nothing)
             }
             Command::Ddl(ddl) => {
-                self.respect_table_locks(ddl).await?;
-                self.change_schema(ddl).await
+                Box::pin(self.respect_table_locks(ddl)).await?;
+                Box::pin(self.change_schema(ddl)).await
             }
             Command::Show(show) => {
                 // SHOW WARNINGS must work when the error was that the cluster is down.
@@ -79,12 +80,14 @@ impl Session {
                 regions::split(&context, table, index.as_deref(), points).await.map(done)
             }
             Command::Vacuum { full, table } => {
-                self.vacuum(*full, table.as_ref()).await.map(nothing)
+                Box::pin(self.vacuum(*full, table.as_ref())).await.map(nothing)
             }
-            Command::Maintain { action, tables } => match self.maintain(*action, tables).await? {
-                Some(report) => Ok(self.respond_with(report)),
-                None => Ok(done(0)),
-            },
+            Command::Maintain { action, tables } => {
+                match Box::pin(self.maintain(*action, tables)).await? {
+                    Some(report) => Ok(self.respond_with(report)),
+                    None => Ok(done(0)),
+                }
+            }
         }
     }
 

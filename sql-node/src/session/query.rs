@@ -4,6 +4,7 @@
 //! snapshot's timestamp says whether that catalog was current. It nearly always was; if not, the
 //! statement is planned again. So seeing other nodes' schema changes at once costs no extra call.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
@@ -79,7 +80,7 @@ impl Session {
                 if planned.into.is_empty() {
                     return Ok(self.respond(planned.columns, Source::Query(rows), deadline));
                 }
-                self.select_into(planned, rows, deadline).await
+                Box::pin(self.select_into(planned, rows, deadline)).await
             }
             (_, Ran::Written(written)) => {
                 let mut effects = self.eval.effects();
@@ -251,13 +252,17 @@ impl Session {
             lock_wait: self.state.config.row_lock_wait,
             statistics: statistics.cloned(),
         };
+        // Boxed, since each caller up to the connection would copy the largest of these futures.
         let ran = match (access, fresh) {
-            (Access::Write, Some(fresh)) => Ran::Written(self.write(plan, context, fresh).await?),
+            (Access::Write, Some(fresh)) => {
+                Ran::Written(Box::pin(self.write(plan, context, fresh)).await?)
+            }
             (Access::Lock, Some(fresh)) => {
-                Ran::Rows(self.read_locking(plan, &lookups.tables, context, fresh, deadline).await?)
+                let read = self.read_locking(plan, &lookups.tables, context, fresh, deadline);
+                Ran::Rows(Box::pin(read).await?)
             }
             (Access::Read, _) if lookups.waits && lookups.tables.is_empty() => {
-                Ran::Rows(self.converse(plan, context, deadline).await?)
+                Ran::Rows(Box::pin(self.converse(plan, context, deadline)).await?)
             }
             (_, fresh) => {
                 let snapshot = match &mut self.transaction {
@@ -267,11 +272,8 @@ impl Session {
                     _ => fresh,
                 };
                 let own_writes = self.transaction.as_ref().map(|transaction| &transaction.kv);
-                Ran::Rows(
-                    self.kill
-                        .guard(deadline, executor::query(plan, context, snapshot, own_writes))
-                        .await?,
-                )
+                let query = pin!(executor::query(plan, context, snapshot, own_writes));
+                Ran::Rows(self.kill.guard(deadline, query).await?)
             }
         };
         Ok((planned, ran))
@@ -288,7 +290,7 @@ impl Session {
         loop {
             let ready = self.plan_current(subject, parameters, &past).await;
             let has_rows = !std::mem::take(&mut self.system_rows).is_empty();
-            if ready.is_err() && past.load_missing(self.node.kv()).await? {
+            if ready.is_err() && Box::pin(past.load_missing(self.node.kv())).await? {
                 continue;
             }
             let ready = ready?;
@@ -331,7 +333,7 @@ impl Session {
         if fresh.catalog_version().0 <= cached.head().version {
             return Ok(Ready { planned: planned?, fresh: Some(fresh), lookups });
         }
-        let catalog = self.node.catalog().at_least(fresh.catalog_version()).await?;
+        let catalog = Box::pin(self.node.catalog().at_least(fresh.catalog_version())).await?;
         self.eval.take_warnings();
         match self.plan(subject, parameters, &catalog, fresh.ts(), past) {
             (Ok(planned), lookups) => Ok(Ready { planned, fresh: Some(fresh), lookups }),

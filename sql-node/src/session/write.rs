@@ -35,7 +35,7 @@ impl Session {
             Some(open) => {
                 open.kv.set_spill_bytes(self.state.config.transaction_memory_bytes);
                 let before = open.kv.savepoint();
-                let write = executor::write(plan, context, fresh, &mut open.kv, options);
+                let write = Box::pin(executor::write(plan, context, fresh, &mut open.kv, options));
                 let written = self.kill.guard(None, with_sleep(&self.eval, write)).await;
                 if written.is_err() {
                     open.kv.rollback_to(before);
@@ -124,7 +124,7 @@ impl Session {
     ) -> Result<Written, Stop> {
         let mut transaction = self.new_transaction().kv;
         linked.iter().for_each(|table| transaction.uses_schema(table.id.0, table.version));
-        let write = executor::write(plan, context, fresh, &mut transaction, options);
+        let write = Box::pin(executor::write(plan, context, fresh, &mut transaction, options));
         let written = match self.kill.guard(None, with_sleep(&self.eval, write)).await {
             Ok(written) => written,
             Err(error) => {
@@ -135,7 +135,7 @@ impl Session {
                 return Err(if is_outdated { Stop::Retry(error) } else { error.into() });
             }
         };
-        match transaction.commit().await {
+        match Box::pin(transaction.commit()).await {
             Ok(_) => Ok(written),
             Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost))
                 if can_repeat(plan) =>

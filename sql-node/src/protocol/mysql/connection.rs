@@ -167,7 +167,7 @@ impl Connection {
                 }
                 _ => {}
             }
-            let answer = commands.answer(payload, &mut self.writer);
+            let answer = pin!(commands.answer(payload, &mut self.writer));
             let client_gone = upload::watch(&mut self.reader, &mut wanted_uploads, &kill_handle);
             supervise(answer, client_gone, &kill_handle).await?;
         }
