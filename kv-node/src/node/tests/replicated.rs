@@ -124,27 +124,29 @@ async fn a_hand_over_that_failed_brings_no_released_lock_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hand_over_that_a_split_overtakes_leaves_the_region_granting_locks() {
-    let (trio, mut overtaken) = (Trio::new().await, 0);
-    for head_start in 0..24 {
-        trio.lead("z", 0).await;
-        let replica = trio.replica("z", 0);
-        let hand_over = async {
-            for _ in 0..head_start {
-                tokio::task::yield_now().await;
-            }
-            let mut hand_over = std::pin::pin!(replica.hand_over(&[]));
-            futures::poll!(&mut hand_over).is_pending()
-                && matches!(hand_over.await, Err(Reason::StaleRegion(_)))
-        };
-        let cut = vec![key(&format!("{head_start:02}"))];
-        let (split, was_overtaken) = tokio::join!(replica.split(cut), hand_over);
-        split.unwrap();
-        overtaken += usize::from(was_overtaken);
-        let mut txn = trio.client.begin();
-        txn.lock(&[key("z")], LockWait::NoWait).await.unwrap();
-        txn.rollback().await;
-    }
-    assert!(overtaken > 0);
+    let trio = Trio::new().await;
+    trio.lead("z", 0).await;
+    let connect_followers = |is_connected: bool| {
+        for number in [1, 2] {
+            let service = is_connected.then(|| trio.nodes[number].raft_service());
+            trio.machines.transport.set(&format!("kv{number}"), service);
+        }
+    };
+    // The split is in the log, and cannot commit until the hand-over has begun.
+    connect_followers(false);
+    let replica = trio.replica("z", 0);
+    let hand_over = async {
+        sleep(Duration::from_millis(10)).await;
+        let mut hand_over = std::pin::pin!(replica.hand_over(&[]));
+        assert!(futures::poll!(&mut hand_over).is_pending());
+        connect_followers(true);
+        hand_over.await
+    };
+    let (split, handed) = tokio::join!(replica.split(vec![key("m")]), hand_over);
+    split.unwrap();
+    assert!(matches!(handed, Err(Reason::StaleRegion(_))), "{handed:?}");
+    trio.client.begin().lock(&[key("z")], LockWait::NoWait).await.unwrap();
+    trio.lead("z", 1).await;
 }
 
 #[tokio::test(start_paused = true)]
