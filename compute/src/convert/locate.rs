@@ -39,6 +39,8 @@ pub fn locate(value: &Value, from: &DataType, column: &DataType, ctx: &EvalConte
         {
             Located::Unusable
         }
+        // A decimal has no room for all the digits of a double this small.
+        Value::Double(double) if *double != 0.0 && double.abs() < 1e-12 => Located::Unusable,
         _ if from_number && (is_count(column) || column.kind == TypeKind::Decimal) => {
             locate_number(number::to_decimal(value, from, ctx).0, column)
         }

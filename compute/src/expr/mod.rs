@@ -197,6 +197,39 @@ impl Expr {
         self.summary().stateful
     }
 
+    /// Whether no row can make it raise an error, so that it may be evaluated ahead of its guards.
+    pub fn is_infallible(&self) -> bool {
+        let is_safe = match self.as_call() {
+            Some(("cast", [source])) => {
+                let (from, to) = (&source.ty, &self.ty);
+                self.as_ordered_column().is_some()
+                    || (to.is_string() && (!from.has_collation() || from.collation == to.collation))
+            }
+            Some((name, _)) => matches!(
+                name,
+                "eq" | "ne"
+                    | "lt"
+                    | "le"
+                    | "gt"
+                    | "ge"
+                    | "nulleq"
+                    | "in"
+                    | "within"
+                    | "like"
+                    | "and"
+                    | "or"
+                    | "not"
+                    | "isnull"
+                    | "istrue"
+                    | "isfalse"
+                    | "lower"
+                    | "upper"
+            ),
+            None => true,
+        };
+        self.is_constant() || (is_safe && self.args().iter().all(Self::is_infallible))
+    }
+
     /// Whether it may depend on the statement's time, so that a plan that folds it cannot be used again.
     pub fn reads_clock(&self) -> bool {
         self.summary().reads_clock

@@ -288,12 +288,9 @@ impl List {
                 others: Vec::new(),
             };
             for (position, item) in call.args.iter().enumerate().skip(1) {
-                let is_decimal = [ty.kind, item.ty().kind].contains(&TypeKind::Decimal);
-                let same_form = !is_decimal
-                    || (ty.scale, ty.physical()) == (item.ty().scale, item.ty().physical());
                 match item
                     .as_literal()
-                    .filter(|_| same_form)
+                    .filter(|_| is_hashable_with(ty, item.ty()))
                     .map(|value| value.cell(item.ty().physical()))
                 {
                     None => list.others.push(position),
@@ -337,8 +334,14 @@ impl List {
     }
 }
 
+/// Whether equal values of these two types, which are in one domain, are held alike.
+pub(super) fn is_hashable_with(a: &DataType, b: &DataType) -> bool {
+    ![a.kind, b.kind].contains(&TypeKind::Decimal)
+        || (a.scale, a.physical()) == (b.scale, b.physical())
+}
+
 #[inline]
-fn small_number(cell: Cell<'_>) -> Option<i128> {
+pub(super) fn small_number(cell: Cell<'_>) -> Option<i128> {
     match cell {
         Cell::Int(int) => Some(int.into()),
         Cell::UInt(int) => Some(int.into()),

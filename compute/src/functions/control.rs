@@ -4,6 +4,7 @@ use arrow_array::Array;
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::Param::Number;
+use super::row_list::RowList;
 use super::{Binding, Definition, MANY, lazy, returns, strict, total};
 use crate::expr::vector::{Operands, Vector};
 use crate::expr::{BatchInput, Call, RowInput, coerce};
@@ -100,8 +101,13 @@ fn connect_row(call: &Call, input: &RowInput<'_>, decisive: bool) -> Result<Valu
 }
 
 fn connect_batch(call: &Call, input: &BatchInput<'_>, decisive: bool) -> Result<Vector> {
-    let (mut undecided, mut nulls) = (input.active_rows(), None);
-    for term in &call.args {
+    let (mut undecided, mut nulls, mut terms) = (input.active_rows(), None, &call.args);
+    if decisive && let Some(list) = RowList::of(call) {
+        let found;
+        (found, nulls) = list.test(input)?;
+        (undecided, terms) = (&undecided & &!&found, &list.others);
+    }
+    for term in terms {
         let values = input.eval_where(term, &undecided)?;
         nulls = NullBuffer::union(nulls.as_ref(), values.nulls(input.rows()).as_ref());
         undecided = &undecided & &!&values.rows_that_are(decisive, input.rows());

@@ -16,6 +16,7 @@ pub mod json_value;
 mod math;
 mod pattern;
 mod rounding;
+mod row_list;
 pub mod session;
 mod string;
 

@@ -3,12 +3,14 @@
 //! Several rows' subqueries run at once, to hide the trips to the KV nodes, and the result for
 //! each set of parameter values is remembered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use copra_compute::operators::{CopStep, Join, JoinSide, JoinTable, Joiner, Probe, batch};
+use copra_compute::operators::{
+    BATCH_ROWS, CopStep, Join, JoinSide, JoinTable, Joiner, Probe, batch,
+};
 use copra_compute::{DataType, Expr, Result, Value};
 use futures::future::try_join_all;
 
@@ -36,6 +38,10 @@ pub(super) struct Apply {
     joiner: Arc<Joiner>,
     scope: Scope,
     unjoined: Option<RecordBatch>,
+    /// The round's left rows that are still to be joined, each stretch with its subquery's result.
+    probes: VecDeque<Probe>,
+    /// How many pairs of rows the round has.
+    pairs: usize,
     is_repeatable: bool,
     results: HashMap<Vec<Value>, Arc<JoinTable>>,
     memory: Reservation,
@@ -58,6 +64,8 @@ impl Apply {
             joiner: scope.joiner(Join { build: JoinSide::Right, ..join.clone() }, plan)?,
             scope: scope.clone(),
             unjoined: None,
+            probes: VecDeque::new(),
+            pairs: 0,
             is_repeatable: is_repeatable(&plan.inputs[1]),
             results: HashMap::new(),
             memory: scope.memory().reserve(),
@@ -90,13 +98,19 @@ impl Apply {
         }
         let (subquery, joiner) = (scope.build(&self.right), self.joiner.clone());
         async move {
-            let batches = subquery?.collect().await?;
+            let (mut subquery, mut memory) = (subquery?, scope.memory().reserve());
+            let mut batches = Vec::new();
+            subquery.open()?;
+            while let Some(rows) = subquery.next().await? {
+                memory.grow(batch::memory_bytes(&rows))?;
+                batches.push(rows);
+            }
             let rows = batches.iter().map(RecordBatch::num_rows).sum();
             pool::run(scope.env(), rows, move || joiner.build(batches)).await
         }
     }
 
-    async fn join_round(&mut self, left: RecordBatch) -> Result<Vec<RecordBatch>> {
+    async fn start_round(&mut self, left: RecordBatch) -> Result<()> {
         if !self.is_repeatable || self.memory.should_spill() {
             self.results.clear();
             self.memory.resize(0)?;
@@ -111,25 +125,32 @@ impl Apply {
             self.results.insert(values, Arc::new(table));
         }
 
-        let (mut stretches, mut start, mut pairs) = (Vec::new(), 0, 0);
+        let mut start = 0;
+        self.pairs = 0;
         for same in rows.chunk_by(|a, b| a == b) {
             let table = self.results[&same[0]].clone();
-            pairs += same.len() * table.rows().num_rows();
-            stretches.push((table, left.slice(start, same.len())));
+            self.pairs += same.len() * table.rows().num_rows();
+            self.probes.push_back(Probe::new(table, left.slice(start, same.len()))?);
             start += same.len();
         }
-        pool::run(self.scope.env(), pairs, move || {
-            let mut output = Vec::new();
-            for (table, rows) in stretches {
-                let mut probe = Probe::new(table, rows)?;
-                while !probe.is_done() {
-                    output.extend(probe.step()?);
-                }
-            }
-            Ok(output)
-        })
-        .await
+        Ok(())
     }
+}
+
+/// About one batch of a round's output, and the probes that have more. The whole of it may be huge.
+fn probe_some(mut probes: VecDeque<Probe>) -> Result<(Vec<RecordBatch>, VecDeque<Probe>)> {
+    let (mut output, mut rows) = (Vec::new(), 0);
+    while rows < BATCH_ROWS
+        && let Some(probe) = probes.front_mut()
+    {
+        if probe.is_done() {
+            probes.pop_front();
+        } else if let Some(joined) = probe.step()? {
+            rows += joined.num_rows();
+            output.push(joined);
+        }
+    }
+    Ok((output, probes))
 }
 
 /// Whether running `plan` again with the same parameters gives the same rows.
@@ -169,12 +190,18 @@ impl Executor for Apply {
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            let left = match self.unjoined.take() {
-                Some(rest) => Some(rest),
-                None => self.left.next().await?,
-            };
-            let Some(left) = left else { return Ok(None) };
-            let output = self.join_round(left).await?;
+            if self.probes.is_empty() {
+                let left = match self.unjoined.take() {
+                    Some(rest) => Some(rest),
+                    None => self.left.next().await?,
+                };
+                let Some(left) = left else { return Ok(None) };
+                self.start_round(left).await?;
+            }
+            let output;
+            let probes = std::mem::take(&mut self.probes);
+            (output, self.probes) =
+                pool::run(self.scope.env(), self.pairs, move || probe_some(probes)).await?;
             if !output.is_empty() {
                 return batch::concat(&output).map(Some);
             }

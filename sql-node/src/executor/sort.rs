@@ -14,8 +14,8 @@ use super::scope::Scope;
 use super::spill::{Block, SpillFile};
 use super::statistics::Counters;
 
-/// The merge holds one block of every run.
-const RUN_BLOCK_ROWS: usize = 2048;
+/// The merge holds one block of every run, so a block of wide rows has few of them.
+const RUN_BLOCK_BYTES: usize = 128 << 10;
 /// What sorting spends on a row beyond two copies of it: its place in the order, and its key's.
 const SORT_BYTES_PER_ROW: usize = 32;
 
@@ -107,8 +107,10 @@ impl Sort {
             Some(file) => file.clone(),
             None => self.file.insert(SpillFile::create(self.scope.env()).await?).clone(),
         };
+        let row_bytes = batch::memory_bytes(&sorted.rows) / sorted.rows.num_rows().max(1);
+        let block_rows = (RUN_BLOCK_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS);
         let blocks = self.scope.env().blocking(move || {
-            let pieces = std::iter::from_fn(|| sorted.take(RUN_BLOCK_ROWS).transpose());
+            let pieces = std::iter::from_fn(|| sorted.take(block_rows).transpose());
             pieces.map(|piece| file.write(&piece?)).collect::<Result<Vec<_>>>()
         });
         let blocks = blocks.await?;

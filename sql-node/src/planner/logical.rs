@@ -107,6 +107,9 @@ pub struct Join {
     pub mark: Option<ColumnId>,
     /// The right input uses columns of the left, and so has to run for each left row.
     pub correlated: bool,
+    /// The right input is a subquery that calls RAND() or its like, so no two left rows may share a
+    /// run of it. It counts as correlated, even if it uses no column of the left.
+    pub volatile: bool,
     /// STRAIGHT_JOIN: it is not reordered, and the left input drives it.
     pub straight: bool,
 }
@@ -185,7 +188,15 @@ impl Window {
 
 impl Join {
     pub fn new(kind: JoinKind, conditions: Vec<Expr>) -> Self {
-        Self { kind, conditions, membership: None, mark: None, correlated: false, straight: false }
+        Self {
+            kind,
+            conditions,
+            membership: None,
+            mark: None,
+            correlated: false,
+            volatile: false,
+            straight: false,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Binder<'_> {
         self.nested_expressions += 1;
         let bound = self.scalar(expr);
         self.nested_expressions -= 1;
-        bound
+        bound.inspect(|bound| self.volatile_exprs += usize::from(!bound.is_deterministic()))
     }
 
     pub(super) fn exprs(&mut self, exprs: &[ast::Expr]) -> Result<Vec<Expr>> {
@@ -63,7 +63,11 @@ impl Binder<'_> {
 
     /// An expression that decides whether a row is kept.
     pub(super) fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let bound = self.expr(expr)?;
+        let bound = match expr {
+            // These terms become filters in turn, and a subquery sees only the rows that are left.
+            ast::Expr::And(terms) => Expr::and(self.exprs(terms)?)?,
+            _ => self.expr(expr)?,
+        };
         if bound.ty().is_integer() { Ok(bound) } else { Expr::call("istrue", vec![bound]) }
     }
 
@@ -79,7 +83,7 @@ impl Binder<'_> {
                 Err(SqlError::new(ErrorCode::Parse, "DEFAULT cannot be part of an expression"))
             }
             ast::Expr::Inserted(name) => self.inserted(name),
-            ast::Expr::And(terms) => Expr::and(self.exprs(terms)?),
+            ast::Expr::And(terms) => Expr::and(self.alternatives(terms)?),
             ast::Expr::Or(terms) => Expr::or(self.alternatives(terms)?),
             ast::Expr::Not(value) => Expr::call("not", vec![self.expr(value)?]),
             ast::Expr::Compare { op, left, right } => {

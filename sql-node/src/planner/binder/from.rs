@@ -26,7 +26,8 @@ impl Binder<'_> {
 
     /// `earlier` holds the tables that a LATERAL derived table may use.
     fn table_ref(&mut self, from: &ast::TableRef, earlier: &Scope) -> Result<(Node, Scope)> {
-        match from {
+        let volatile_exprs = self.volatile_exprs;
+        let bound = match from {
             ast::TableRef::Named { name, alias, hints } => {
                 self.named_table(name, alias.as_deref().unwrap_or(&name.name).into(), hints)
             }
@@ -43,8 +44,11 @@ impl Binder<'_> {
                 let relation = self.in_block(|binder| binder.json_table(document, table))?;
                 derived_table(relation, None, alias.as_str().into(), &[])
             }
-            ast::TableRef::Join(join) => self.join(join, earlier),
-        }
+            ast::TableRef::Join(join) => return self.join(join, earlier),
+        };
+        // RAND() in a derived table does not make the subquery around it run for each row.
+        self.volatile_exprs = volatile_exprs;
+        bound
     }
 
     pub(super) fn relation(&self, name: &ast::TableName) -> Result<context::Relation> {

@@ -74,6 +74,8 @@ pub struct Binder<'a> {
     nested_queries: usize,
     nested_expressions: usize,
     bound_blocks: usize,
+    /// How many non-deterministic expressions have been bound, outside derived tables.
+    volatile_exprs: usize,
 }
 
 /// A bound query.
@@ -196,6 +198,7 @@ impl<'a> Binder<'a> {
             nested_queries: 0,
             nested_expressions: 0,
             bound_blocks: 0,
+            volatile_exprs: 0,
         }
     }
 

@@ -25,7 +25,7 @@ impl Subquery {
     }
 
     pub fn attach_to(self, outer: Node) -> Node {
-        let correlated = self.node.uses_any(&outer.output_set());
+        let correlated = self.join.volatile || self.node.uses_any(&outer.output_set());
         outer.join(self.node, Join { correlated, ..self.join })
     }
 
@@ -44,11 +44,21 @@ impl Subquery {
 }
 
 impl Binder<'_> {
+    /// Binds a subquery, and the join of this `kind` that will add it to its block's rows.
+    fn subquery(&mut self, query: &ast::Query, kind: JoinKind) -> Result<(Relation, Join)> {
+        let before = self.volatile_exprs;
+        let relation = self.query(query)?;
+        Ok((
+            relation,
+            Join { volatile: self.volatile_exprs > before, ..Join::new(kind, Vec::new()) },
+        ))
+    }
+
     /// The columns of a subquery that yields at most one row.
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Vec<Expr>> {
-        let relation = self.query(query)?;
+        let (relation, join) = self.subquery(query, JoinKind::Scalar)?;
         if self.block().in_branch && max_rows(&relation.node).is_none_or(|rows| rows > 1) {
-            return self.counted_subquery(relation);
+            return self.counted_subquery(relation, join);
         }
         // New ids, because a field may be a column of the outer query, which an empty result must not null.
         let items: Vec<_> = relation
@@ -60,7 +70,7 @@ impl Binder<'_> {
         let values = outputs.iter().map(|id| self.columns.reference(*id)).collect();
         self.add_subquery(Subquery {
             node: relation.node.then(Op::Project(items)),
-            join: Join::new(JoinKind::Scalar, Vec::new()),
+            join,
             outputs,
         })?;
         Ok(values)
@@ -68,7 +78,7 @@ impl Binder<'_> {
 
     /// A join would fail on a second row even for the outer rows that never use the subquery. So its
     /// rows are counted instead, and it is an error only to use a value that is one of several.
-    fn counted_subquery(&mut self, relation: Relation) -> Result<Vec<Expr>> {
+    fn counted_subquery(&mut self, relation: Relation, join: Join) -> Result<Vec<Expr>> {
         let first = |expr| (AggregateFunction::AnyValue, vec![expr]);
         let firsts = relation.fields.iter().map(|field| first(field.expr()));
         let mut calls = Vec::new();
@@ -83,15 +93,15 @@ impl Binder<'_> {
             .map(|ids| ids.iter().map(|id| self.columns.reference(*id)).collect::<Vec<_>>());
         self.add_subquery(Subquery {
             node: relation.node.then(Op::Aggregate { keys: Vec::new(), calls }),
-            join: Join::new(JoinKind::Scalar, Vec::new()),
+            join,
             outputs,
         })?;
         Ok(values.into_iter().map(|value| Expr::single_row(value, rows[0].clone())).collect())
     }
 
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
-        let relation = self.query(query)?;
-        self.marked_subquery(relation.node, None)
+        let (relation, join) = self.subquery(query, JoinKind::Mark)?;
+        self.marked_subquery(relation.node, join)
     }
 
     pub(super) fn any(
@@ -107,14 +117,15 @@ impl Binder<'_> {
         let relation = self.query(query)?;
         let fields = Row::flat(relation.fields.iter().map(|field| field.expr()).collect());
         let membership = compare_rows(op, values, fields.shaped(&shape)?)?;
-        self.marked_subquery(relation.node, Some(membership))
+        let join = Join { membership: Some(membership), ..Join::new(JoinKind::Mark, Vec::new()) };
+        self.marked_subquery(relation.node, join)
     }
 
-    fn marked_subquery(&mut self, node: Node, membership: Option<Expr>) -> Result<Expr> {
+    fn marked_subquery(&mut self, node: Node, join: Join) -> Result<Expr> {
         let ty = DataType::boolean()
-            .with_nullable(membership.as_ref().is_some_and(|test| test.ty().nullable));
+            .with_nullable(join.membership.as_ref().is_some_and(|test| test.ty().nullable));
         let mark = self.columns.add(ty.clone());
-        let join = Join { membership, mark: Some(mark), ..Join::new(JoinKind::Mark, Vec::new()) };
+        let join = Join { mark: Some(mark), ..join };
         self.add_subquery(Subquery { node, join, outputs: vec![mark] })?;
         Ok(Expr::column(mark, ty))
     }
@@ -189,7 +200,10 @@ impl Binder<'_> {
 /// Turns an uncorrelated scalar subquery of a condition into a table of exactly one row, so that
 /// the condition becomes an ordinary join condition and can use an index.
 fn as_constant_row(subquery: Subquery, outer: &Node) -> Subquery {
-    if subquery.join.kind != JoinKind::Scalar || subquery.node.uses_any(&outer.output_set()) {
+    if subquery.join.kind != JoinKind::Scalar
+        || subquery.join.volatile
+        || subquery.node.uses_any(&outer.output_set())
+    {
         return subquery;
     }
     let Subquery { node, join, outputs } = subquery;

@@ -76,7 +76,9 @@ impl Builder<'_> {
                 let positions = |(a, b)| (position(&left.columns, a), position(&right.columns, b));
                 Operator::MergeJoin { join: spec, order: keys.into_iter().map(positions).collect() }
             }
-            Method::Hash if !parameters.is_empty() => Operator::Apply { join: spec, parameters },
+            Method::Hash if join.volatile || !parameters.is_empty() => {
+                Operator::Apply { join: spec, parameters }
+            }
             Method::Hash if sorted => {
                 Operator::HashJoin(operators::Join { keeps_order: true, ..spec })
             }

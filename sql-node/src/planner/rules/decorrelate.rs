@@ -2,7 +2,7 @@
 //!
 //! The conditions that use outer columns are lifted out of the subquery until they reach the join.
 //! An equality passes an aggregate by becoming one of its keys. Whatever cannot be lifted, as from
-//! under a LIMIT, leaves the join correlated.
+//! under a LIMIT, leaves the join correlated. So does RAND(), unless it ends up above the join.
 //!
 //! An aggregate with no GROUP BY has a row even for an outer row that matches nothing, and grouping
 //! loses that row. So it is joined as an outer join, and COUNT is turned from NULL back into 0.
@@ -28,11 +28,15 @@ pub fn apply(node: Node, rewriter: &mut Rewriter) -> Result<Node> {
             return Ok(left.join(right, join));
         }
         let mut lifter = Lifter { outer: left.output_set(), columns: rewriter.columns };
-        if has_one_row && join.kind == JoinKind::Inner && right.uses_any(&lifter.outer) {
-            if let Some(single) = lifter.lift_single_row(right.clone()) {
+        let varies = join.volatile || right.uses_any(&lifter.outer);
+        if has_one_row && join.kind == JoinKind::Inner && varies {
+            let single = lifter.lift_single_row(right.clone());
+            if let Some(single) = single.filter(|single| !join.volatile || single.may_be_shared()) {
                 return Ok(single.join_to(left, lifter.columns).filter(join.conditions));
             }
-        } else if let Some((right, conditions)) = lifter.lift(right.clone()) {
+        } else if !join.volatile
+            && let Some((right, conditions)) = lifter.lift(right.clone())
+        {
             join.conditions.extend(conditions);
             return Ok(left.join(right, Join { correlated: false, ..join }));
         }
@@ -54,6 +58,17 @@ struct SingleRow {
 }
 
 impl SingleRow {
+    /// Whether what is left to join gives the same rows on every run.
+    fn may_be_shared(&self) -> bool {
+        let mut is_deterministic = true;
+        if let Some((node, _)) = &self.joined {
+            node.walk(&mut |node| {
+                is_deterministic &= node.op.exprs().into_iter().all(Expr::is_deterministic);
+            });
+        }
+        is_deterministic
+    }
+
     fn join_to(self, left: Node, columns: &Columns) -> Node {
         let passed = left.output();
         let node = match self.joined {

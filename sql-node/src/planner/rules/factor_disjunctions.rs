@@ -1,5 +1,7 @@
 //! Takes what all branches of an OR share out of it: `(a AND b) OR (a AND c)` becomes `a` and
 //! `b OR c`. Then `a` can be a join key or a key range.
+//!
+//! It holds back from a term that may fail, unless nothing stands before it to guard it.
 
 use copra_compute::{Expr, Result};
 use foldhash::HashSet;
@@ -32,10 +34,13 @@ fn factor(condition: Expr, conjuncts: &mut Vec<Expr>) -> Result<()> {
     for branch in &branches[1..] {
         let own: HashSet<&Expr> = branch.iter().collect();
         shared.retain(|term| own.contains(term));
-        if shared.is_empty() {
-            conjuncts.push(condition);
-            return Ok(());
-        }
+    }
+    let leading = shared.iter().zip(&branches[0]).take_while(|(a, b)| a == b).count();
+    let guarded = shared.split_off(leading);
+    shared.extend(guarded.into_iter().filter(Expr::is_infallible));
+    if shared.is_empty() {
+        conjuncts.push(condition);
+        return Ok(());
     }
     let taken: HashSet<&Expr> = shared.iter().collect();
     branches.iter_mut().for_each(|branch| branch.retain(|term| !taken.contains(term)));

@@ -186,7 +186,7 @@ fn implied_by_disjunctions(
         let own_part = |branch: &Expr| {
             let mut part = terms(branch, "and");
             part.retain(|term| {
-                uses_any(term, own) && !uses_any(term, other) && term.is_deterministic()
+                uses_any(term, own) && !uses_any(term, other) && term.is_infallible()
             });
             (!part.is_empty()).then(|| Expr::and(part))
         };
