@@ -219,6 +219,9 @@ pub struct StorageArgs {
     /// Memory for recent writes on each KV node, past which they are flushed [default: 256MiB]
     #[arg(long, env = "COPRA_ROW_STORE_BUDGET", value_name = "SIZE", value_parser = byte_size)]
     pub row_store_budget: Option<u64>,
+    /// Memory for decoded pages on each KV node [default: 384MiB]
+    #[arg(long, env = "COPRA_CACHE_SIZE", value_name = "SIZE", value_parser = byte_size)]
+    pub cache_size: Option<u64>,
     /// Writes are refused while less than this is free on a KV node's disk [default: 512MiB]
     #[arg(long, env = "COPRA_DISK_RESERVE", value_name = "SIZE", value_parser = byte_size)]
     pub disk_reserve: Option<u64>,

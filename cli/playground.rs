@@ -99,14 +99,13 @@ impl Playground {
             let name = format!("kv-node-{index}");
             let mut command = self.stateful("kv-node", &name)?;
             command.args(["--coordinator", &coordinator]);
-            if let Some(bytes) = args.storage.region_size {
-                command.args(["--region-size", &bytes.to_string()]);
-            }
-            if let Some(bytes) = args.storage.row_store_budget {
-                command.args(["--row-store-budget", &bytes.to_string()]);
-            }
-            if let Some(bytes) = args.storage.disk_reserve {
-                command.args(["--disk-reserve", &bytes.to_string()]);
+            for (flag, bytes) in [
+                ("--region-size", args.storage.region_size),
+                ("--row-store-budget", args.storage.row_store_budget),
+                ("--cache-size", args.storage.cache_size),
+                ("--disk-reserve", args.storage.disk_reserve),
+            ] {
+                command.args(bytes.map(|bytes| format!("{flag}={bytes}")));
             }
             self.spawn(&name, command, &args.security).await?;
         }

@@ -174,6 +174,7 @@ fn kv_config(addr: String, coordinators: Vec<String>, storage: &StorageArgs) -> 
         coordinators,
         region_bytes: storage.region_size.unwrap_or(defaults.region_bytes),
         row_store_bytes: storage.row_store_budget.unwrap_or(defaults.row_store_bytes),
+        cache_bytes: storage.cache_size.unwrap_or(defaults.cache_bytes),
         disk_reserve_bytes: storage.disk_reserve.unwrap_or(defaults.disk_reserve_bytes),
         ..defaults
     }

@@ -18,7 +18,7 @@ use crate::waiting::{Caller, Slice};
 use crate::{KvClient, KvError, LockWait, Result, Transaction};
 
 /// A transaction spills once its buffer takes this much memory.
-pub const DEFAULT_SPILL_BYTES: usize = 64 << 20;
+pub const DEFAULT_SPILL_BYTES: usize = 16 << 20;
 /// A commit reserves a timestamp a step, all within one millisecond's worth.
 const MAX_STEPS: u32 = 1 << (Timestamp::LOGICAL_BITS - 1);
 

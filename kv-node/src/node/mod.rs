@@ -63,7 +63,7 @@ impl Default for KvNodeConfig {
             coordinators: Vec::new(),
             region_bytes: 64 << 20,
             row_store_bytes: 256 << 20,
-            cache_bytes: 512 << 20,
+            cache_bytes: 384 << 20,
             disk_reserve_bytes: 512 << 20,
             zone: String::new(),
             tuning: Tuning::default(),
