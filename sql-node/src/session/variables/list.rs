@@ -132,6 +132,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     fixed("innodb_flush_log_at_trx_commit", number(1)),
     settable("innodb_lock_wait_timeout", Kind::Number { default: 50, min: 1, max: 1 << 30 }),
     read_only("innodb_rollback_on_timeout", OFF),
+    settable("innodb_stats_auto_recalc", ON),
     settable("innodb_stats_on_metadata", OFF),
     settable("innodb_strict_mode", ON),
     fixed("innodb_table_locks", ON),
