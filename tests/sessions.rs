@@ -61,7 +61,7 @@ fn a_schema_change_waits_for_an_open_transaction_and_then_fences_it() {
     writer.run("CREATE TABLE t (id INT PRIMARY KEY, v INT)");
 
     let mut probe = cluster.connect_to(0);
-    probe.run("SET innodb_lock_wait_timeout = 1");
+    probe.run("SET lock_wait_timeout = 1");
     writer.run("BEGIN");
     writer.run("INSERT INTO t VALUES (1, 1)");
     thread::scope(|scope| {
