@@ -41,7 +41,7 @@ pub(super) async fn split(
     let (database, name) = qualify(name, context.database())?;
     let table = context.catalog.require_table(&database, &name)?;
     let index = match index {
-        None => &table.primary_key,
+        None => table.declared_keys().find(|key| key.is_primary()).unwrap_or(&table.primary_key),
         Some(wanted) => {
             table.declared_keys().find(|index| same_name(&index.name, wanted)).ok_or_else(|| {
                 SqlError::new(
