@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::vector::{Operands, Vector};
 use super::{Call, Expr, ExprKind, coerce};
-use crate::functions::{Args, Body};
+use crate::functions::{Args, Body, control};
 use crate::{ColumnBuilder, ColumnView, DataType, EvalContext, Result, SqlError, Value};
 
 #[derive(Clone, Copy)]
@@ -195,12 +195,12 @@ impl Expr {
 
     /// Whether a row passes the expression as a condition.
     pub fn eval_condition(&self, row: &[Value], ctx: &EvalContext) -> Result<bool> {
-        let value = if self.ty.is_integer() {
-            self.eval_row(row, ctx)
+        let input = RowInput { row, ctx };
+        if self.ty.is_integer() {
+            control::holds(self, &input)
         } else {
-            coerce::to_number(self.unrounded()).eval_row(row, ctx)
-        };
-        Ok(value?.is_true())
+            control::holds(&coerce::to_number(self.unrounded()), &input)
+        }
     }
 
     pub fn eval(&self, batch: &RecordBatch, ctx: &EvalContext) -> Result<ArrayRef> {
@@ -209,9 +209,9 @@ impl Expr {
 
     /// The rows that pass the expression as a condition. The result has no nulls.
     pub fn eval_filter(&self, batch: &RecordBatch, ctx: &EvalContext) -> Result<BooleanArray> {
-        let result =
-            BatchInput { batch, ctx, active: None }.eval(&coerce::to_number(self.unrounded()))?;
-        Ok(BooleanArray::new(result.rows_that_are(true, batch.num_rows()), None))
+        let input = BatchInput { batch, ctx, active: None };
+        let condition = coerce::to_number(self.unrounded());
+        Ok(BooleanArray::new(control::rows_where(&condition, &input, &input.active_rows())?, None))
     }
 }
 

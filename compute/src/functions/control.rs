@@ -7,7 +7,7 @@ use super::Param::Number;
 use super::row_list::RowList;
 use super::{Binding, Definition, MANY, lazy, returns, strict, total};
 use crate::expr::vector::{Operands, Vector};
-use crate::expr::{BatchInput, Call, RowInput, coerce};
+use crate::expr::{BatchInput, Call, ExprKind, RowInput, coerce};
 use crate::{DataType, Decimal, ErrorCode, Expr, Result, SqlError, TypeKind, Value};
 
 pub const FUNCTIONS: &[Definition] = &[
@@ -117,6 +117,51 @@ fn connect_batch(call: &Call, input: &BatchInput<'_>, decisive: bool) -> Result<
     Ok(Vector::truth(if decisive { decided } else { undecided }, nulls))
 }
 
+/// Whether a condition is true. NULL is as good as false here, so it too ends an AND, and the
+/// terms that it guards raise nothing.
+pub fn holds(condition: &Expr, input: &RowInput<'_>) -> Result<bool> {
+    let Some((name @ ("and" | "or"), terms)) = condition.as_call() else {
+        return Ok(input.eval(condition)?.is_true());
+    };
+    let decisive = name == "or";
+    for term in terms {
+        if holds(term, input)? == decisive {
+            return Ok(decisive);
+        }
+    }
+    Ok(!decisive)
+}
+
+/// The `active` rows for which a condition [`holds`].
+pub fn rows_where(
+    condition: &Expr,
+    input: &BatchInput<'_>,
+    active: &BooleanBuffer,
+) -> Result<BooleanBuffer> {
+    match condition.kind() {
+        _ if active.count_set_bits() == 0 => Ok(active.clone()),
+        ExprKind::Call(call) if call.name() == "and" && !condition.is_stateful() => {
+            call.args.iter().try_fold(active.clone(), |rows, term| rows_where(term, input, &rows))
+        }
+        ExprKind::Call(call) if call.name() == "or" && !condition.is_stateful() => {
+            let (mut failing, mut terms) = (active.clone(), &call.args);
+            if let Some(list) = RowList::of(call) {
+                let (found, _) = list.test(&BatchInput { active: Some(active), ..*input })?;
+                (failing, terms) = (active & &!&found, &list.others);
+            }
+            for term in terms {
+                failing = &failing & &!&rows_where(term, input, &failing)?;
+            }
+            Ok(active & &!&failing)
+        }
+        _ => {
+            let is_all = active.count_set_bits() == input.rows();
+            let input = BatchInput { active: (!is_all).then_some(active), ..*input };
+            Ok(active & &input.eval(condition)?.rows_that_are(true, input.rows()))
+        }
+    }
+}
+
 /// Casts the arguments that `is_result` picks to their common type, and the rest to conditions.
 fn result_type(call: &mut Binding, is_result: impl Fn(usize) -> bool) -> Result<DataType> {
     let results = call.args.iter().enumerate().filter(|(position, _)| is_result(*position));
@@ -165,7 +210,7 @@ fn coalesce_type(call: &mut Binding) -> Result<DataType> {
 fn case_row(call: &Call, input: &RowInput<'_>) -> Result<Value> {
     for branch in call.args.chunks(2) {
         match branch {
-            [condition, _] if !input.eval(condition)?.is_true() => {}
+            [condition, _] if !holds(condition, input)? => {}
             _ => return input.eval(&branch[branch.len() - 1]),
         }
     }
@@ -176,10 +221,7 @@ fn case_batch(call: &Call, ty: &DataType, input: &BatchInput<'_>) -> Result<Vect
     let (mut remaining, mut merge) = (input.active_rows(), Merge::new(input.rows()));
     for branch in call.args.chunks(2) {
         let taken = match branch {
-            [condition, _] => {
-                &remaining
-                    & &input.eval_where(condition, &remaining)?.rows_that_are(true, input.rows())
-            }
+            [condition, _] => rows_where(condition, input, &remaining)?,
             _ => remaining.clone(),
         };
         merge.add(&taken, input.eval_where(&branch[branch.len() - 1], &taken)?);

@@ -97,8 +97,8 @@ fn apply(
     match &plan.operator {
         Operator::Selection(condition) => rows
             .filter_map(|row| {
-                let truth = condition.eval_row(&row, context);
-                truth.map(|truth| truth.is_true().then_some(row)).transpose()
+                let passes = condition.eval_condition(&row, context);
+                passes.map(|passes| passes.then_some(row)).transpose()
             })
             .collect(),
         Operator::Projection(exprs) => rows
