@@ -79,3 +79,56 @@ fn a_job_that_fails_or_is_killed_can_be_resumed_or_cancelled() {
     assert_eq!(client.error("RESUME BATCH 2"), 9020);
     assert_eq!(client.column::<u32>("SELECT id FROM t ORDER BY id"), [13, 14, 15, 16]);
 }
+
+#[test]
+fn pages_keep_their_rows_through_a_copy_or_the_job_stops() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("CREATE TABLE t (id INT, v INT, CONSTRAINT c CHECK (id <> 10 OR v = 10))");
+    fill(&mut client, 4);
+    client.run("DELETE FROM t WHERE id < 5; SET batch_concurrency = 1");
+    assert_eq!(client.error("BATCH LIMIT 4 UPDATE t SET v = v + 5"), 3819);
+    assert_eq!(client.error("BATCH ON id LIMIT 4 UPDATE t SET v = v + (id = 10)"), 3819);
+    client.run("ALTER TABLE t DROP CHECK c, MODIFY id VARCHAR(9); RESUME BATCH 1");
+    assert_eq!(rows_changed_once(&mut client), 12);
+    assert_eq!(client.error("RESUME BATCH 2"), 1412);
+    fill(&mut client, 0);
+    assert_eq!(client.value::<u32>("SELECT COUNT(*) FROM t"), 13);
+}
+
+#[test]
+fn a_running_job_does_not_go_on_in_another_table_of_the_name() {
+    let cluster = Cluster::serve();
+    let (mut client, mut other) = (cluster.connect(), cluster.connect());
+    client.run("CREATE TABLE t (id INT PRIMARY KEY, v INT); SET batch_concurrency = 1");
+    fill(&mut client, 4);
+    client.run("CREATE TABLE next LIKE t; INSERT INTO next SELECT * FROM t");
+    let mut blocker = cluster.connect();
+    blocker.run("BEGIN; SELECT * FROM t WHERE id = 5 FOR UPDATE");
+    thread::scope(|scope| {
+        let job = scope.spawn(|| client.error("BATCH LIMIT 4 DELETE FROM t"));
+        wait_until("a page", || is_doing(&mut other, "batch 1: 1/4 pages"));
+        other.run("RENAME TABLE t TO old, next TO t");
+        blocker.run("ROLLBACK");
+        assert_eq!(job.join().unwrap(), 1412);
+    });
+    assert_eq!(other.value::<u32>("SELECT COUNT(*) FROM t"), 16);
+}
+
+#[test]
+fn a_job_does_not_read_the_rows_that_it_inserts_with_reserved_ids() {
+    let cluster = two_sql_nodes();
+    let (mut busy, mut other) = (cluster.connect_to(0), cluster.connect_to(1));
+    busy.run(
+        "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT); CREATE TABLE heap (v INT)",
+    );
+    busy.run("SET batch_concurrency = 1");
+    for table in ["t", "heap"] {
+        // The busy node reserves ids, and the other's row comes after them.
+        let insert = format!("INSERT INTO {table} (v) VALUES (1);");
+        busy.run(&format!("BEGIN; {} COMMIT", insert.repeat(110)));
+        other.run(&insert);
+        busy.run(&format!("BATCH LIMIT 60 INSERT INTO {table} (v) SELECT v FROM {table}"));
+        assert_eq!(busy.value::<u32>(&format!("SELECT COUNT(*) FROM {table}")), 222);
+    }
+}

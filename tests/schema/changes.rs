@@ -5,6 +5,7 @@ use std::thread;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use rustix::process::Signal;
 
 use super::{fill, is_doing, two_sql_nodes};
 use crate::support::{Client, Cluster, Node, error_code, wait_until};
@@ -211,4 +212,28 @@ fn a_change_that_waits_for_another_can_be_killed() {
     errors.sort();
     assert_eq!(errors, [None, Some(Some(1317))]);
     assert_eq!(admin.rows("DESCRIBE t").len(), 2);
+}
+
+#[test]
+fn a_paused_node_does_not_report_as_failed_a_job_that_another_finished() {
+    let cluster = two_sql_nodes();
+    let (mut survivor, mut paused) = (cluster.connect_to(0), cluster.connect_to(1));
+    survivor.run("CREATE TABLE t (id INT PRIMARY KEY, v INT)");
+    fill(&mut survivor, 4);
+    // The change stores its job, and then waits for this transaction.
+    let mut writer = cluster.connect_to(0);
+    writer.run("BEGIN; DELETE FROM t WHERE id = 1");
+    survivor.run("SET lock_wait_timeout = 1");
+    thread::scope(|scope| {
+        let change = scope.spawn(|| paused.error("ALTER TABLE t MODIFY v VARCHAR(9), ADD KEY (v)"));
+        wait_until("the job", || survivor.try_run("DELETE FROM t WHERE id = 0").is_err());
+        cluster.signal(Node::Sql(1), Signal::STOP);
+        writer.run("ROLLBACK");
+        wait_until("the job to be finished", || definition(&mut survivor).contains("varchar"));
+        survivor.run("INSERT INTO t VALUES (0, 'new')");
+        cluster.signal(Node::Sql(1), Signal::CONT);
+        assert_eq!(change.join().unwrap(), 9002);
+    });
+    survivor.run("ADMIN CHECK TABLE t");
+    assert_eq!(survivor.value::<u32>("SELECT COUNT(DISTINCT v) FROM t"), 17);
 }

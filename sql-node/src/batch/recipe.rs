@@ -5,9 +5,10 @@ use std::sync::Arc;
 use copra_compute::operators::AggregateFunction;
 use copra_compute::{DataType, ErrorCode, Result, SqlError, TypeKind};
 
+use super::record::Job;
 use super::{Batch, refusal};
-use crate::catalog::{Catalog, ROW_ID_REFERENCE, Table, same_name};
-use crate::ddl::qualify;
+use crate::catalog::{Catalog, ColumnId, ROW_ID_REFERENCE, ReferentialAction, Table, same_name};
+use crate::ddl::{qualify, widens};
 use crate::parser::Statement;
 use crate::parser::ast::{
     ColumnName, Expr, Insert, InsertSource, OrderItem, Query, QueryBody, RowSelection, Select,
@@ -16,7 +17,10 @@ use crate::parser::ast::{
 
 pub struct Recipe {
     pub table: Arc<Table>,
+    pub column: ColumnId,
     pub data_type: DataType,
+    /// It inserts into the paged table, so the new rows need ids above every page.
+    pub adds_rows: bool,
     /// No key starts with the paging column, so every page scans the table.
     pub is_unindexed: bool,
     /// Gives the paging column of every row, in order.
@@ -54,7 +58,7 @@ impl Recipe {
     ) -> Result<Self> {
         let rows = row_selection(&batch.statement)?;
         let mut sources = Vec::new();
-        add_sources(&rows.from, catalog, database, &mut sources)?;
+        add_sources(&rows.from, &rows, catalog, database, &mut sources)?;
         let (source, position) = paging_column(batch.column.as_ref(), &rows.from, &sources)?;
         let (table, definition) = (&source.table, &source.table.columns[position]);
         let data_type = definition.data_type.clone().with_nullable(true);
@@ -64,6 +68,7 @@ impl Recipe {
         }
         let other_table = || refusal("can change only the table of its paging column");
         let moves = || refusal(format!("cannot update its paging column '{}'", definition.name));
+        let mut adds_rows = false;
         match &batch.statement {
             Statement::Update(update) => {
                 for assignment in &update.assignments {
@@ -78,6 +83,9 @@ impl Recipe {
             Statement::Delete(delete) if !delete.targets.iter().all(|t| source.is_called(t)) => {
                 return Err(other_table());
             }
+            Statement::Delete(_) if cascades_to(table, position, table, catalog) => {
+                return Err(moves());
+            }
             Statement::Insert(insert) => {
                 let (database, name) = qualify(&insert.table, database)?;
                 let target = catalog.require_table(&database, &name)?;
@@ -90,6 +98,11 @@ impl Recipe {
                 {
                     return Err(refusal("cannot insert rows that a later page would read"));
                 }
+                let changes_rows = insert.replace || !insert.on_duplicate.is_empty();
+                if changes_rows && cascades_to(table, position, &target, catalog) {
+                    return Err(moves());
+                }
+                adds_rows = target.id == table.id;
             }
             _ => {}
         }
@@ -106,12 +119,49 @@ impl Recipe {
         Ok(Self {
             table: table.clone(),
             is_unindexed: !definition.hidden && table.key_starting_with(&[position]).is_none(),
+            column: definition.id,
             data_type,
+            adds_rows,
             bounds: ordered_values(column, rows),
             page: restricted(&batch.statement, within),
             null_page: restricted(&batch.statement, is_null),
         })
     }
+
+    /// Fails if a schema change has made the job's pages mean other rows.
+    pub fn require_fit(&self, job: &Job) -> Result<()> {
+        let fault = if self.table.created_ms != job.table_created_ms {
+            "has been replaced by another"
+        } else if self.column != job.column || !widens(&job.data_type, &self.data_type) {
+            "has had its paging column changed"
+        } else {
+            return Ok(());
+        };
+        let message = format!("The table of batch job {} {fault}", job.id);
+        Err(SqlError::new(ErrorCode::TableDefChanged, message))
+    }
+}
+
+/// Whether the action of a foreign key can change the paging column when rows of `target` go or
+/// change. As in InnoDB, an update never cascades from a table to itself.
+fn cascades_to(paged: &Table, position: usize, target: &Arc<Table>, catalog: &Catalog) -> bool {
+    let (mut written, mut next) = (vec![target.clone()], 0);
+    while let Some(parent) = written.get(next).cloned() {
+        next += 1;
+        for link in catalog.references_to(&parent) {
+            let (key, child) = (link.key(), &link.child);
+            let updates = key.on_delete == ReferentialAction::SetNull
+                || (key.on_update.changes_children() && child.id != parent.id);
+            if updates && child.id == paged.id && key.columns.contains(&position) {
+                return true;
+            }
+            let writes = updates || key.on_delete.changes_children();
+            if writes && written.iter().all(|table| table.id != child.id) {
+                written.push(child.clone());
+            }
+        }
+    }
+    false
 }
 
 /// The clauses that choose the statement's rows, if pages of them add up to the whole.
@@ -174,11 +224,16 @@ fn combines_rows(expr: &Expr) -> bool {
 
 fn add_sources(
     from: &TableRef,
+    rows: &RowSelection,
     catalog: &Catalog,
     database: Option<&str>,
     sources: &mut Vec<Source>,
 ) -> Result<()> {
+    let mut common = rows.with.iter().flat_map(|with| &with.tables);
     match from {
+        // A WITH table hides a stored one of its name.
+        TableRef::Named { name, .. }
+            if name.database.is_none() && common.any(|table| table.name == name.name) => {}
         TableRef::Named { name, alias, .. } => {
             let (database, table) = qualify(name, database)?;
             let aliased = alias.clone().map(|name| TableName { database: None, name });
@@ -186,8 +241,8 @@ fn add_sources(
             sources.extend(catalog.table(&database, &table).map(|table| Source { name, table }));
         }
         TableRef::Join(join) => {
-            add_sources(&join.left, catalog, database, sources)?;
-            add_sources(&join.right, catalog, database, sources)?;
+            add_sources(&join.left, rows, catalog, database, sources)?;
+            add_sources(&join.right, rows, catalog, database, sources)?;
         }
         _ => {}
     }

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Page;
 use crate::accounts::Identity;
+use crate::catalog::ColumnId;
 use crate::catalog::store::{BATCH_JOBS, decode, encode};
 use crate::ddl::count_keys;
 use crate::executor::sql_error;
@@ -42,10 +43,12 @@ pub struct Job {
     pub database: Option<String>,
     /// When the paged table was created, which tells it from a later one of its name.
     pub table_created_ms: u64,
+    pub column: ColumnId,
     /// The type of the pages' bounds.
     pub data_type: DataType,
     /// `NOW()` for every page.
     pub started_micros: i64,
+    pub last_insert_id: u64,
     pub parameters: Vec<(Value, DataType)>,
     pub user_variables: BTreeMap<String, (Value, DataType)>,
     pub system_variables: BTreeMap<String, Value>,

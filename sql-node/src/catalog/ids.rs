@@ -107,9 +107,25 @@ impl IdAllocator {
 
     /// Gives them up, because another node has stored one of them explicitly.
     pub async fn discard_spare(&self, table: &Table) {
-        let block = self.block(Counter::AutoIncrement(table.id));
+        self.discard(Counter::AutoIncrement(table.id)).await;
+    }
+
+    /// Makes this node's next ids greater than all that any node has given to the table's rows.
+    pub async fn pass_other_nodes(&self, table: &Table) {
+        self.discard(Counter::AutoIncrement(table.id)).await;
+        self.discard(Counter::RowIds(table.id)).await;
+    }
+
+    async fn discard(&self, counter: Counter) {
+        let block = self.block(counter);
         let ids = &mut block.lock().await.ids;
         ids.start = ids.end;
+    }
+
+    /// For a copy that keeps the hidden ids of its rows.
+    pub async fn continue_row_ids(&self, old: &Table, new: &Table) -> Result<()> {
+        let next = self.counters(old).await?.row_id;
+        self.take(Counter::RowIds(new.id), 0, next).await.map(drop)
     }
 
     /// Notes a value that was stored in the AUTO_INCREMENT column, so that later ones are greater.

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use copra_compute::{DataType, Result, TypeKind};
+use copra_compute::{DataType, ErrorCode, Result, SqlError, TypeKind};
 
 use super::claim::Claim;
 use super::syntax::Alteration;
@@ -49,13 +49,32 @@ pub(super) async fn table(
         }
         match plan(context, &old, changes, renamed, claim.runner).await? {
             Some(job) => {
-                job::run(context, Table { job: Some(Arc::new(job)), ..Table::clone(&old) }).await
+                let table = Table { job: Some(Arc::new(job)), ..Table::clone(&old) };
+                match job::run(context, table).await {
+                    Err(error) if was_taken_over(context, &old, claim.runner).await => {
+                        let message = format!(
+                            "The change was cut off, and another node may have finished it: {}",
+                            error.message
+                        );
+                        Err(SqlError::new(ErrorCode::OutcomeUnknown, message))
+                    }
+                    outcome => outcome,
+                }
             }
             None => Ok(0),
         }
     };
     let outcome = outcome.await;
     claim.release(outcome).await
+}
+
+/// Whether the table has moved on without this runner, as it does when a node pauses for too long.
+async fn was_taken_over(context: DdlContext<'_>, old: &Table, runner: u64) -> bool {
+    let Ok(catalog) = context.node.catalog().refresh().await else { return false };
+    catalog.table(&old.database, &old.name).is_none_or(|stored| {
+        (stored.id, stored.version) != (old.id, old.version)
+            && stored.job.as_ref().is_none_or(|job| job.runner != runner)
+    })
 }
 
 /// `None` if the statement changes nothing.
@@ -154,7 +173,7 @@ fn has_one_initial_value(column: &Column) -> bool {
 }
 
 /// Whether every value of `from` is a value of `to`, stored in the same way.
-pub(super) fn widens(from: &DataType, to: &DataType) -> bool {
+pub fn widens(from: &DataType, to: &DataType) -> bool {
     let holds_values = if from.is_integer() && to.is_integer() {
         from.kind <= to.kind
     } else {

@@ -21,6 +21,8 @@ use crate::catalog::{Index, IndexId, IndexState, Table};
 use crate::executor::{TableCodec, sql_error};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
+/// A wait for a row is cut into turns of this length, between which the statement can be killed.
+const WAIT_TURN: Duration = Duration::from_secs(1);
 const MAX_PASSES: usize = 3;
 const LOCKED_ROWS: usize = 1024;
 
@@ -108,8 +110,14 @@ impl Backfill<'_> {
             match self.index_batch(batch).await {
                 Ok(()) => (keys, size, progressed) = (rest, batch.len() * 2, Instant::now()),
                 Err(error)
-                    if matches!(error.code, ErrorCode::LockNowait | ErrorCode::LockDeadlock) =>
+                    if matches!(
+                        error.code,
+                        ErrorCode::LockNowait
+                            | ErrorCode::LockDeadlock
+                            | ErrorCode::LockWaitTimeout
+                    ) =>
                 {
+                    (self.context.progress)("indexing: waiting for a locked row".into())?;
                     if progressed.elapsed() > self.context.lock_wait {
                         return Err(error);
                     }
@@ -128,8 +136,7 @@ impl Backfill<'_> {
         let mut transaction = self.context.node.kv().begin();
         transaction.uses_schema(self.table.id.0, self.table.version);
         transaction.set_commit_wait(LockWait::NoWait);
-        let wait =
-            if keys.len() == 1 { LockWait::For(self.context.lock_wait) } else { LockWait::NoWait };
+        let wait = if keys.len() == 1 { LockWait::For(WAIT_TURN) } else { LockWait::NoWait };
         let locked = transaction.lock(keys, wait).await.map_err(sql_error)?;
         let present = locked.iter().filter_map(|row| row.value.as_ref());
         let rows = present.map(|bytes| self.codec.decode(bytes)).collect::<Result<Vec<_>>>()?;

@@ -38,7 +38,7 @@ pub(super) async fn run(context: DdlContext<'_>, table: Table) -> Result<u64> {
     change::retire(node, &[std::slice::from_ref(&current), &parents[..]].concat()).await?;
     let mut rows = 0;
     if job.copies {
-        rows = rewrite::copy(context, &current, &mut new, job.keeps_counter).await?;
+        rows = rewrite::copy(context, &current, &mut new, job).await?;
     }
     let checked = (!job.copies).then_some(&*old);
     rows = rows.max(validation::run(context, &catalog, &new, checked, linking).await?);

@@ -36,6 +36,7 @@ use std::time::Duration;
 use copra_compute::{Collation, ErrorCode, Result, SqlError, Value};
 use copra_kv_client::{LockWait, Snapshot};
 
+pub use self::alter::widens;
 pub use self::backfill::find_fault;
 pub use self::claim::{outlast_writers, recover_abandoned};
 pub use self::column::parse_type;

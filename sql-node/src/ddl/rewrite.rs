@@ -9,23 +9,29 @@ use copra_kv_client::Snapshot;
 use super::alter::find_column;
 use super::scan::{Bulk, Scan};
 use super::{DdlContext, column, generated};
-use crate::catalog::{Column, ColumnDefault, IndexId, Table};
+use crate::catalog::{Column, ColumnDefault, IndexId, Job, Table};
 use crate::executor::{TableCodec, sql_error};
 
 /// Copies the rows of a retired table to `new`, which has its own id, and returns how many there
-/// were. Without `keep_counter`, AUTO_INCREMENT goes on from the greatest value in the rows.
+/// were.
 pub(super) async fn copy(
     context: DdlContext<'_>,
     old: &Arc<Table>,
     new: &mut Table,
-    keep_counter: bool,
+    job: &Job,
 ) -> Result<u64> {
     new.columns.iter_mut().for_each(|column| column.original_default = Value::Null);
-    if keep_counter && old.auto_increment_column().is_some() {
+    if job.keeps_counter && old.auto_increment_column().is_some() {
         new.auto_increment_start = context.node.ids().next_auto_increment(old).await?;
     }
     let mut copier = Copier::new(context, old, Arc::new(new.clone()));
     copier.generated = generated::bind_all(new, context.isolated)?;
+    if context.checks_keys() {
+        copier.linked = linked_columns(context, old, new, job);
+    }
+    if copier.keeps_row_ids() {
+        context.node.ids().continue_row_ids(old, new).await?;
+    }
     let mut scan = Scan::new(context.snapshot().await?, old, IndexId::PRIMARY);
     let source = TableCodec::new(old.clone());
     while let Some(pairs) = scan.next().await? {
@@ -43,6 +49,39 @@ pub(super) async fn copy(
     Ok(copier.rows)
 }
 
+/// A column at one end of a foreign key that is not validated again, so its values must not change.
+struct Linked {
+    old: usize,
+    new: usize,
+    is_referenced: bool,
+    key: String,
+}
+
+fn linked_columns(context: DdlContext, old: &Table, new: &Table, job: &Job) -> Vec<Linked> {
+    let mut linked = Vec::new();
+    let mut add = |columns: &[usize], key: &String, is_referenced| {
+        for &at in columns {
+            if let Some(new) = find_column(new, old.columns[at].id) {
+                linked.push(Linked { old: at, new, is_referenced, key: key.clone() });
+            }
+        }
+    };
+    let kept: Vec<_> =
+        new.foreign_keys.iter().filter(|key| !job.added_keys.contains(&key.name)).collect();
+    for key in &kept {
+        let in_old = key.columns.iter().filter_map(|&at| find_column(old, new.columns[at].id));
+        add(&in_old.collect::<Vec<_>>(), &key.name, false);
+    }
+    for reference in context.node.catalog().cached().references_to(old) {
+        let name = &reference.key().name;
+        let stays = reference.child.id != old.id || kept.iter().any(|key| key.name == *name);
+        if let Some(parent) = reference.parent.as_ref().filter(|_| stays) {
+            add(&parent.columns, name, true);
+        }
+    }
+    linked
+}
+
 struct Copier<'a> {
     context: DdlContext<'a>,
     old: &'a Table,
@@ -51,6 +90,7 @@ struct Copier<'a> {
     /// Where the old row has each new column.
     sources: Vec<Option<usize>>,
     generated: Vec<(usize, Expr)>,
+    linked: Vec<Linked>,
     bulk: Bulk,
     /// The greatest row key that has been written, and those in `bulk` that are not above it.
     last_written: Bytes,
@@ -68,6 +108,7 @@ impl<'a> Copier<'a> {
         let counter_source = new.auto_increment_column().and_then(|column| sources[column]);
         Self {
             generated: Vec::new(),
+            linked: Vec::new(),
             bulk: Bulk::default(),
             last_written: Bytes::new(),
             last_added: Bytes::new(),
@@ -83,11 +124,17 @@ impl<'a> Copier<'a> {
         }
     }
 
+    /// The pages of a batch job may be ranges of them.
+    fn keeps_row_ids(&self) -> bool {
+        self.new.row_id_column().is_some_and(|column| self.sources[column].is_some())
+    }
+
     /// The new row, with NULL where it needs an id.
     fn convert(&mut self, old_row: Vec<Value>) -> Result<Vec<Value>> {
         self.rows += 1;
         let values =
             self.new.columns.iter().zip(&self.sources).map(|(column, source)| match source {
+                Some(source) if column.hidden => Ok(old_row[*source].clone()),
                 _ if column.hidden || column.generated.is_some() => Ok(Value::Null),
                 Some(source) => {
                     self.converted(&old_row[*source], &self.old.columns[*source].data_type, column)
@@ -100,6 +147,16 @@ impl<'a> Copier<'a> {
             let expr = if column.data_type.is_numeric() { expr.unrounded() } else { expr };
             let value = expr.eval_row(&row, self.context.session.eval())?;
             row[*position] = self.converted(&value, expr.ty(), column)?;
+        }
+        for Linked { old, new, is_referenced, key } in &self.linked {
+            // Nothing refers to a NULL.
+            if row[*new] != old_row[*old] && !(*is_referenced && old_row[*old].is_null()) {
+                let message = format!(
+                    "Cannot change column '{}': used in a foreign key constraint '{key}'",
+                    self.old.columns[*old].name
+                );
+                return Err(SqlError::new(ErrorCode::FkColumnCannotChange, message));
+            }
         }
         Ok(row)
     }
@@ -141,10 +198,10 @@ impl<'a> Copier<'a> {
         }
     }
 
-    /// Gives the rows their hidden ids, and AUTO_INCREMENT values where they lack them.
+    /// Gives the rows hidden ids and AUTO_INCREMENT values where they lack them.
     async fn number(&self, rows: &mut [Vec<Value>]) -> Result<()> {
         let (ids, table) = (self.context.node.ids(), &*self.new);
-        if let Some(column) = table.row_id_column() {
+        if let Some(column) = table.row_id_column().filter(|_| !self.keeps_row_ids()) {
             let first = ids.row_ids(table, rows.len() as u64).await?;
             rows.iter_mut().zip(first..).for_each(|(row, id)| row[column] = Value::Int(id as i64));
         }

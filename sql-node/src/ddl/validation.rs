@@ -20,14 +20,24 @@ pub(super) async fn run(
     checked: Option<&Table>,
     linking: Linking<'_>,
 ) -> Result<u64> {
-    let is_known = |check: &Check| {
-        let mut known = checked.iter().flat_map(|checked| &checked.checks);
-        known.any(|known| known.enforced && known.condition == check.condition)
+    let is_known = |check: &Check, condition: &Expr| {
+        let Some(old) = checked else { return false };
+        // One statement can give a column's name to another.
+        let mut same_columns = true;
+        condition.for_each_column(&mut |at| {
+            let column = &table.columns[at];
+            same_columns &=
+                old.column_position(&column.name).is_some_and(|at| old.columns[at].id == column.id);
+        });
+        same_columns
+            && old.checks.iter().any(|known| known.enforced && known.condition == check.condition)
     };
     let mut checks = Vec::new();
-    for check in table.checks.iter().filter(|check| check.enforced && !is_known(check)) {
+    for check in table.checks.iter().filter(|check| check.enforced) {
         let condition = check::bind(check, table, context.isolated)?;
-        checks.push((&check.name, Expr::call("isfalse", vec![condition])?));
+        if !is_known(check, &condition) {
+            checks.push((&check.name, Expr::call("isfalse", vec![condition])?));
+        }
     }
     let table = Arc::new(table.clone());
     let mut keys = Vec::new();

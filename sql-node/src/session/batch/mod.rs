@@ -86,8 +86,10 @@ impl Session {
             pages: 0,
             database: self.state.database.clone(),
             table_created_ms: recipe.table.created_ms,
+            column: recipe.column,
             data_type: recipe.data_type.clone(),
             started_micros: self.eval.now_micros,
+            last_insert_id: self.state.last_insert_id,
             parameters: parameters.iter().map(stored).collect(),
             user_variables: user_variables
                 .filter(|_| batch.text.contains('@'))
@@ -105,7 +107,7 @@ impl Session {
         if !pages.is_empty() {
             job.id = self.node.ids().batch_job_id().await?;
             let pages = record::create(self.node.kv(), &job, pages).await?;
-            self.run_pages(&job, recipe, pages).await?;
+            self.run_pages(&job, batch, recipe, pages).await?;
         }
         Ok(succeeded(&job))
     }
@@ -118,11 +120,8 @@ impl Session {
             let batch = Batch::parse(&mut Cursor::new(job.text.as_bytes(), Options::default()))?;
             let mut planner = self.worker_for(&job)?;
             let recipe = planner.recipe(&batch, &literals(&job.parameters)).await?;
-            if recipe.table.created_ms != job.table_created_ms {
-                let message = format!("The table of batch job {id} has been replaced by another");
-                return Err(SqlError::new(ErrorCode::TableDefChanged, message));
-            }
-            self.run_pages(&job, recipe, pages).await?;
+            recipe.require_fit(&job)?;
+            self.run_pages(&job, &batch, recipe, pages).await?;
         }
         Ok(succeeded(&job))
     }
@@ -153,7 +152,7 @@ impl Session {
         state.config = state.variables.config()?;
         // The connection's id makes the worker wait for LOCK TABLES, as a client does.
         state.connection_id = self.state.connection_id;
-        state.last_insert_id = self.state.last_insert_id;
+        state.last_insert_id = job.last_insert_id;
         state.database.clone_from(&job.database);
         if job.owner.is_same_account(&self.identity) {
             state.temporary_tables.clone_from(&self.state.temporary_tables);

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::literals;
 use crate::batch::record::{self, Job, Status};
-use crate::batch::{Page, Recipe};
+use crate::batch::{Batch, Page, Recipe};
 use crate::executor::sql_error;
 use crate::session::{KillHandle, Session, variables};
 
@@ -26,6 +26,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// What the workers of a job share.
 struct Work {
     job: Job,
+    batch: Batch,
     recipe: Recipe,
     queue: Mutex<VecDeque<(Bytes, Page)>>,
 }
@@ -43,13 +44,22 @@ impl Session {
     pub(super) async fn run_pages(
         &mut self,
         job: &Job,
+        batch: &Batch,
         recipe: Recipe,
         pages: Vec<(Bytes, Page)>,
     ) -> Result<()> {
         let concurrency = self.state.variables.get(variables::find("batch_concurrency")?);
         let workers = pages.len().min(concurrency.as_u64().unwrap_or(1) as usize);
         let mut done = job.pages - pages.len() as u64;
-        let work = Arc::new(Work { job: job.clone(), recipe, queue: Mutex::new(pages.into()) });
+        if recipe.adds_rows {
+            self.node.ids().pass_other_nodes(&recipe.table).await;
+        }
+        let work = Arc::new(Work {
+            job: job.clone(),
+            batch: batch.clone(),
+            recipe,
+            queue: Mutex::new(pages.into()),
+        });
         let (sender, mut reports) = mpsc::unbounded_channel();
         let mut crew = Crew(Vec::new());
         for _ in 0..workers {
@@ -128,6 +138,7 @@ impl Session {
         loop {
             self.begin_statement();
             self.eval.now_micros = work.job.started_micros;
+            self.state.last_insert_id = work.job.last_insert_id;
             let outcome = self.run_page(work, key, page).await;
             if let Some(unfinished) = self.transaction.take() {
                 unfinished.kv.rollback().await;
@@ -160,6 +171,14 @@ impl Session {
         let statement =
             if page.first.is_null() { &work.recipe.null_page } else { &work.recipe.page };
         self.run_planned(statement, &parameters).await?;
+        if !self.eval.effects().variables.is_empty() {
+            let message = "BATCH cannot assign a variable, as its pages run in separate sessions";
+            return Err(SqlError::new(ErrorCode::BadBatch, message));
+        }
+        // The page was planned by name, on a catalog no newer than this.
+        let catalog = self.own_view(&self.node.catalog().cached());
+        let (count, database) = (work.job.parameters.len(), work.job.database.as_deref());
+        Recipe::of(&work.batch, count, &catalog, database)?.require_fit(&work.job)?;
         self.commit().await
     }
 }
