@@ -140,7 +140,7 @@ fn the_catalog_outlives_a_restart_and_test_is_made_only_once() {
     cluster.nodes().into_iter().for_each(|node| cluster.restart(node));
     let options = || Client::options(cluster.mysql_addr(0)).db_name(Some("kept"));
     let mut client = wait_for("the restart", || Client::open(options()).ok());
-    assert_eq!(client.column::<String>("SHOW DATABASES"), ["information_schema", "kept"]);
+    assert_eq!(client.column::<String>("SHOW DATABASES"), ["information_schema", "kept", "mysql"]);
     assert_eq!(client.rows("SHOW CREATE TABLE t"), definition);
     client.run("INSERT INTO t VALUES ()");
     assert_eq!(client.column::<u64>("SELECT id FROM v ORDER BY id"), [1, 2, 3]);

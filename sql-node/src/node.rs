@@ -15,7 +15,8 @@ use crate::session::{self, Activity, Connections, Login, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-pub(crate) const FIRST_DATABASE: &str = "test";
+/// Unless it finds `mysql`, `mysqldump --all-databases` dumps nothing and reports success.
+pub(crate) const FIRST_DATABASES: [&str; 2] = ["mysql", "test"];
 
 /// The system variables that show how this node was started.
 type Flags = std::sync::OnceLock<std::collections::BTreeMap<&'static str, copra_compute::Value>>;
@@ -85,8 +86,10 @@ impl SqlNode {
         }
         let mut edit = self.catalog().edit().await?;
         if edit.catalog().head().sequence == 0 {
-            let database = Database { name: FIRST_DATABASE.into(), collation: Collation::DEFAULT };
-            edit.put(Entry::Database(Arc::new(database)))?;
+            for name in FIRST_DATABASES {
+                let database = Database { name: name.into(), collation: Collation::DEFAULT };
+                edit.put(Entry::Database(Arc::new(database)))?;
+            }
             edit.put(crate::accounts::first_account())?;
         }
         edit.commit().await

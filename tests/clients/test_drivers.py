@@ -29,7 +29,7 @@ def test_mysql_logs_in_with_any_plugin(server: Server, plugin: str) -> None:
     ("arguments", "error"),
     [
         (["-uother", "-eselect 1"], "ERROR 1045 (28000)"),
-        (["-pwrong", "-eselect 1"], "ERROR 1045 (28000)"),
+        (["-pwrong", "--get-server-public-key", "-eselect 1"], "ERROR 1045 (28000)"),
         (["-eselect 1", "absent"], "ERROR 1049 (42000)"),
         (["-eselect * from t"], "ERROR 1046 (3D000)"),
         (["-eselec 1"], "ERROR 1064 (42000)"),
@@ -96,7 +96,7 @@ def test_grpcurl_binds_parameters_and_shows_error_numbers(server: Server) -> Non
     columns, rows, summary = json_objects(output(server.grpcurl(EXECUTE), request))
     assert columns["columns"]["columns"][0]["name"] == "n"
     assert rows == {"rows": {"rows": [{"values": [{"intValue": "42"}]}]}}
-    assert summary == {"summary": {"rowsReturned": "1"}}
+    assert summary == {"summary": {"rowsReturned": "1", "database": "test"}}
 
     failed = run(server.grpcurl(EXECUTE), '{"sql": "select * from absent"}')
     assert failed.returncode != 0

@@ -101,7 +101,8 @@ def test_dump_and_restore(
 def test_every_database_moves_to_a_new_server(dumper: str) -> None:
     with start("serve") as old, start("serve") as new:
         raw_output(old.client("mysql", "test"), SCHEMA.encode())
-        dump = raw_output(old.client(dumper, "--all-databases"))
+        skipped = ["--ignore-database=mysql"] if dumper == "mariadb-dump" else []
+        dump = raw_output(old.client(dumper, "--all-databases", *skipped))
         raw_output(new.client(SHELL_OF[dumper]), dump)
         assert contents(new, "test") == contents(old, "test")
 

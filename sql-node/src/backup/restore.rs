@@ -23,7 +23,7 @@ use crate::catalog::store::{self, BATCH_JOBS, ENTRIES};
 use crate::catalog::{Catalog, Entry, EntryKey, Relation, Table, TableId};
 use crate::ddl::{Ownership, lease_end};
 use crate::executor::sql_error;
-use crate::node::FIRST_DATABASE;
+use crate::node::FIRST_DATABASES;
 
 pub struct Restore<'a> {
     node: &'a SqlNode,
@@ -205,7 +205,8 @@ fn admit(catalog: &Catalog, identity: &Identity) -> Result<()> {
         identity.rights(catalog).require_global(*privilege)?;
     }
     let relation = catalog.relations().next().map(Relation::full_name);
-    let database = catalog.databases().find(|database| database.name != FIRST_DATABASE);
+    let database =
+        catalog.databases().find(|database| !FIRST_DATABASES.contains(&database.name.as_str()));
     let account =
         catalog.accounts().find(|account| account.name.user != ROOT && !identity.owns(account));
     let found = match (relation, database, account) {
