@@ -167,6 +167,16 @@ fn duplicates_are_found_across_the_bulks_of_a_backfill_and_of_a_copy() {
 }
 
 #[test]
+fn private_tables_outlast_the_upkeep_of_other_nodes() {
+    let cluster = two_sql_nodes();
+    let mut client = cluster.connect();
+    client.run("CREATE TEMPORARY TABLE own SELECT 7 AS a");
+    // Upkeep runs every second.
+    client.run("CREATE TABLE slow SELECT a, SLEEP(3) AS b FROM own");
+    assert_eq!(client.rows("SELECT * FROM own JOIN slow USING (a)"), [["7", "0"]]);
+}
+
+#[test]
 fn a_table_made_from_a_query_appears_whole_or_not_at_all() {
     let cluster = Cluster::serve();
     let (mut maker, mut other) = (cluster.connect(), cluster.connect());

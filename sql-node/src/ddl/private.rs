@@ -65,7 +65,8 @@ pub async fn tend_private_tables(node: &SqlNode) -> Result<()> {
     let owner_lives = |table: &Table| is_alive.get(&Owner::of_database(&table.database)?).copied();
     let now = node.env().wall_ms();
     let has_ended = |table: &Table| table.private_until_ms < Some(now);
-    drop_where(node, |table| !owner_lives(table).unwrap_or_else(|| has_ended(table))).await?;
+    drop_where(node, |table| owner_lives(table).map_or_else(|| has_ended(table), |lives| !lives))
+        .await?;
     node.owners().0.lock().retain(|owner, _| is_alive.get(owner) != Some(&false));
 
     let is_due = |table: &Table| {
