@@ -250,3 +250,17 @@ fn a_backup_of_format_1_from_a_later_clock_is_restored() {
     assert!(!shell.output().unwrap().status.success());
     assert!(shell.env("COPRA_PASSWORD", "secret").output().unwrap().status.success());
 }
+
+#[test]
+fn a_restored_counter_is_past_an_explicit_id_from_the_backing_nodes_reserve() {
+    let cluster = Cluster::start(Topology { sql_nodes: 2, ..Topology::default() });
+    let (mut busy, dir) = (cluster.connect_to(0), tempfile::tempdir().unwrap());
+    busy.run("create table t (id int auto_increment primary key)");
+    busy.run(&format!("begin; {} commit", "insert into t values (null);".repeat(110)));
+    cluster.connect_to(1).run("insert into t values (150)");
+    back_up(&cluster, dir.path()).unwrap();
+    busy.run("drop table t");
+    restore(&cluster, dir.path()).unwrap();
+    busy.run("insert into t values (null)");
+    assert!(busy.value::<u64>("select last_insert_id()") > 150);
+}

@@ -144,12 +144,15 @@ impl IdAllocator {
             .max(table.auto_increment_start))
     }
 
-    /// Values above all that the table's rows have taken so far.
+    /// Values above all that the table's rows have taken so far. That is past this node's reserve
+    /// too, since another node may have stored one of those explicitly.
     pub async fn counters(&self, table: &Table) -> Result<TableCounters> {
-        let row_id = self.kv.allocate_ids(Counter::RowIds(table.id).number(), 0, 1).await;
+        let unreserved = |counter: Counter| self.kv.allocate_ids(counter.number(), 0, 1);
         Ok(TableCounters {
-            auto_increment: self.next_auto_increment(table).await?,
-            row_id: row_id.map_err(counter_error)?,
+            auto_increment: unreserved(Counter::AutoIncrement(table.id))
+                .await
+                .map_err(counter_error)?,
+            row_id: unreserved(Counter::RowIds(table.id)).await.map_err(counter_error)?,
         })
     }
 
