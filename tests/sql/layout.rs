@@ -104,6 +104,8 @@ pub struct Arranger {
     written: BTreeSet<String>,
     /// Regions made so far. They never merge, so a long run should move to a fresh cluster.
     pub regions_made: usize,
+    /// The script may hold table locks, for which `admin` would wait.
+    is_locked_out: bool,
 }
 
 impl Arranger {
@@ -116,6 +118,7 @@ impl Arranger {
             splits: BTreeMap::new(),
             written: BTreeSet::new(),
             regions_made: 0,
+            is_locked_out: false,
         }
     }
 
@@ -134,7 +137,7 @@ impl Arranger {
         let only_adds =
             verb == "insert" && !words.iter().any(|w| w == "select" || w == "duplicate");
         let mut racing = Vec::new();
-        if !only_adds {
+        if !only_adds && !self.is_locked_out {
             // A table can also be read through a view or a prepared statement.
             for table in std::mem::take(&mut self.written) {
                 self.arrange(&table);
@@ -153,6 +156,9 @@ impl Arranger {
         });
 
         match verb {
+            "lock" => self.is_locked_out = true,
+            "flush" => self.is_locked_out |= words.iter().any(|word| word == "lock"),
+            "unlock" => self.is_locked_out = false,
             _ if is_ddl(verb) => {
                 self.list_tables();
                 self.written.extend(self.splits.keys().filter(is_named).cloned());

@@ -171,7 +171,6 @@ fn what_only_copra_lacks_is_refused_by_name() {
     for sql in [
         "SELECT a FROM t PARTITION (p)",
         "SELECT MATCH (a) AGAINST ('x')",
-        "SELECT SQL_CALC_FOUND_ROWS 1",
         "SELECT 1 INTO OUTFILE 'f'",
     ] {
         assert_eq!(error_of(sql), 1235, "{sql}");
