@@ -74,6 +74,12 @@ impl Transaction {
         }
     }
 
+    /// Stops holding history back, so that locks can be kept for any length of time. Afterwards the
+    /// transaction may only be rolled back.
+    pub fn keep_only_locks(&self) {
+        self.lease().set_floor(Timestamp::MAX);
+    }
+
     /// The snapshot, if one has been taken or set.
     pub fn current_snapshot(&self) -> Option<&Snapshot> {
         self.snapshot.as_ref()

@@ -90,3 +90,25 @@ fn vacuum_reaches_every_replica_and_warns_of_one_that_is_down() {
     assert_eq!(warnings.iter().map(|row| &*row[1]).collect::<Vec<_>>(), ["9022"]);
     assert_eq!(total(&mut client, "rows"), 2);
 }
+
+#[test]
+fn overlapping_writers_and_lasting_locks_hold_no_history_back() {
+    let cluster = Cluster::serve();
+    let (mut client, mut holder) = (cluster.connect(), cluster.connect());
+    load(&mut client, 4);
+    client.run("CREATE TABLE busy (id INT PRIMARY KEY); CREATE TABLE locked (id INT)");
+    holder.run("DO GET_LOCK('name', 0); LOCK TABLES locked WRITE");
+    let (mut earlier, mut later) = (cluster.connect(), cluster.connect());
+    earlier.run("BEGIN; INSERT INTO busy VALUES (1)");
+    client.run("UPDATE t SET v = v + 1");
+    later.run("BEGIN; INSERT INTO busy VALUES (2)");
+    earlier.run("COMMIT");
+    wait_until("the old versions to go", || {
+        client.run("VACUUM t");
+        total(&mut client, "dead_rows") == 0
+    });
+    assert_eq!(client.value::<u8>("SELECT IS_FREE_LOCK('name')"), 0);
+    holder.run("UNLOCK TABLES");
+    later.run("COMMIT");
+    assert_eq!(client.value::<u8>("SELECT COUNT(*) FROM busy, (SELECT COUNT(*) FROM locked) l"), 2);
+}

@@ -40,6 +40,8 @@ pub async fn join_writers(node: &SqlNode, table: TableId) -> WriterToken {
             break;
         }
     }
+    // Transactions that overlap keep the slot for as long as the table is busy.
+    slot.keep_only_locks();
     let mut tables = node.open_writers().0.lock();
     let hold_slot = || {
         node.env().spawn(hold(node.clone(), table, slot));

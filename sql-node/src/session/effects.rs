@@ -128,7 +128,10 @@ impl Session {
         let wait = if timeout.is_zero() { LockWait::NoWait } else { LockWait::For(timeout) };
         let locked = holder.lock(&key, wait).map(|locked| locked.map_err(sql_error));
         match self.kill.guard(deadline, locked).await {
-            Ok(_) => Ok(Some(holder)),
+            Ok(_) => {
+                holder.keep_only_locks();
+                Ok(Some(holder))
+            }
             Err(error)
                 if matches!(error.code, ErrorCode::LockWaitTimeout | ErrorCode::LockNowait) =>
             {

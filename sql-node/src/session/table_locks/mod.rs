@@ -114,6 +114,7 @@ impl Session {
         let lock = Arc::new(self.resolve_lock(items, &self.own_view(&catalog))?);
         let mut key = self.node.kv().begin();
         key.lock(&[table_lock_key(lock.id)], LockWait::NoWait).await.map_err(sql_error)?;
+        key.keep_only_locks();
         let held = HeldLock { node: self.node.clone(), lock: lock.clone(), key: Some(key) };
         loop {
             let mut edit = self.node.catalog().edit().await?;
