@@ -97,8 +97,18 @@ impl Server {
     /// Ends every process as `kill -9` does.
     pub fn kill(&self) -> Result<()> {
         // Children first: they would stop cleanly on seeing their parent gone.
-        for pid in self.pids().into_iter().rev().filter_map(Pid::from_raw) {
+        let pids = self.pids();
+        for pid in pids.iter().rev().copied().filter_map(Pid::from_raw) {
             rustix::process::kill_process(pid, Signal::KILL)?;
+        }
+        // A process keeps its directory locked until its files are closed.
+        let has_files = |pid: &i32| {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let mut files = threads.flat_map(|thread| fs::read_dir(thread.path().join("fd")));
+            files.any(|mut open| open.next().is_some())
+        };
+        while pids.iter().any(has_files) {
+            std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())
     }
