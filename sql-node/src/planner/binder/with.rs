@@ -168,8 +168,7 @@ impl Binder<'_> {
         }
         let mut seed = self.set_operations(first, seeds)?;
         rename(&mut seed.fields, &definition.columns)?;
-        let types: Vec<DataType> =
-            types_of(&seed.fields).into_iter().map(|ty| ty.with_nullable(true)).collect();
+        let types: Vec<DataType> = types_of(&seed.fields).into_iter().map(growable).collect();
         let fields = self.fields_like(&seed.fields, &types);
         let table = fields[0].id;
         let mut steps = Vec::new();
@@ -193,6 +192,14 @@ impl Binder<'_> {
 
 fn types_of(fields: &[Field]) -> Vec<DataType> {
     fields.iter().map(|field| field.column.data_type.clone()).collect()
+}
+
+/// A literal's type has only its own digits, which later rounds outgrow.
+fn growable(seed: DataType) -> DataType {
+    match seed.is_integer() {
+        true => DataType::new(seed.kind).with_unsigned(seed.unsigned),
+        false => seed.with_nullable(true),
+    }
 }
 
 fn recursion_error(code: ErrorCode, name: &str, problem: &str) -> SqlError {
