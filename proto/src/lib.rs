@@ -10,6 +10,7 @@ pub mod env;
 pub mod grpc;
 pub mod ids;
 pub mod kv;
+pub mod latency;
 pub mod metadata;
 pub mod placement;
 pub mod raft;

@@ -12,6 +12,7 @@ mod ddl;
 mod executor;
 pub mod load;
 mod node;
+pub mod observe;
 mod parser;
 mod planner;
 pub mod protocol;

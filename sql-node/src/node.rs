@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
 use crate::ddl::{self, OpenWriters, Owners};
+use crate::observe::Observer;
 use crate::session::{self, Activity, Connections, Login, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
@@ -34,6 +35,7 @@ struct Shared {
     owners: Owners,
     activity: Activity,
     connections: Arc<Connections>,
+    observer: Observer,
     flags: Flags,
     started: Instant,
 }
@@ -48,6 +50,7 @@ impl SqlNode {
             owners: Owners::default(),
             activity: Activity::default(),
             connections: Connections::new(ClientId(env.random())),
+            observer: Observer::default(),
             flags: Flags::new(),
             started: Instant::now(),
             kv,
@@ -134,6 +137,10 @@ impl SqlNode {
 
     pub(crate) fn connections(&self) -> &Connections {
         &self.0.connections
+    }
+
+    pub fn observer(&self) -> &Observer {
+        &self.0.observer
     }
 
     pub(crate) fn flags(&self) -> &Flags {

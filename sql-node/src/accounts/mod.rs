@@ -22,7 +22,7 @@ pub(crate) use self::change::AccountContext;
 pub use self::login::{Attempt, Gate, Peer};
 pub use self::password::{Plugin, Secret};
 pub use self::privileges::Privileges;
-pub use self::redact::{quote_without_passwords, without_passwords};
+pub use self::redact::{may_hold_password, quote_without_passwords, without_passwords};
 pub use self::rights::{Identity, Rights};
 pub use self::root::ROOT;
 pub(crate) use self::root::first_account;

@@ -40,6 +40,10 @@ fn password_start(text: &[u8]) -> Option<usize> {
     None
 }
 
+pub fn may_hold_password(text: &[u8]) -> bool {
+    password_start(text).is_some()
+}
+
 pub fn without_passwords(text: &[u8]) -> String {
     quote_without_passwords(text, 0..text.len())
 }

@@ -8,6 +8,7 @@
 pub mod ast;
 mod call;
 mod cursor;
+mod digest;
 mod expr;
 pub mod hints;
 mod json_table;
@@ -23,6 +24,7 @@ mod write;
 use copra_compute::Result;
 
 pub use self::cursor::Cursor;
+pub use self::digest::Digest;
 pub use self::keywords::reserved_words;
 use crate::session::{Command, parse_command};
 

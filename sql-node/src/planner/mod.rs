@@ -25,7 +25,7 @@ use copra_compute::{Expr, Result, SqlError};
 
 use self::binder::{Binder, Write};
 pub use self::context::{Context, Relation, Settings};
-pub use self::explain::{Execution, explain};
+pub use self::explain::{Execution, explain, outline};
 use self::logical::{ColumnId, Node, Op};
 use self::plan::{AssignedQuery, InsertRows, Operator, Plan};
 pub use self::ranges::lookup_ranges;
@@ -37,7 +37,7 @@ use crate::session::ResultColumn;
 pub struct Planned {
     pub plan: Plan,
     /// Empty for INSERT, UPDATE and DELETE.
-    pub columns: Vec<ResultColumn>,
+    pub columns: Arc<[ResultColumn]>,
     /// `SELECT ... INTO`: the user variables that take the row in place of the client.
     pub into: Vec<String>,
     /// How many numbers the statement and its logical operators took. EXPLAIN goes on from there.
@@ -195,5 +195,5 @@ fn optimize(
 
 fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {
     plan.assign_ids(&mut 0);
-    Planned { plan, columns, into: Vec::new(), numbered: 1 + logical_operators }
+    Planned { plan, columns: columns.into(), into: Vec::new(), numbered: 1 + logical_operators }
 }

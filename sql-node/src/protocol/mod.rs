@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::SqlNode;
 use crate::accounts::{Gate, Identity, Peer, Privileges, ROOT, Secret};
 use crate::catalog::Catalog;
+use crate::observe::Observer;
 use crate::session::{Chunk, KillHandle};
 
 /// What a SQL node's clients share, whichever protocol they speak.
@@ -91,6 +92,10 @@ impl Frontend {
             requests: self.requests.load(Ordering::Relaxed),
             failed_requests: self.failed_requests.load(Ordering::Relaxed),
         }
+    }
+
+    pub fn observer(&self) -> &Observer {
+        self.node.observer()
     }
 
     /// Checks a request for the metrics, which take PROCESS. It goes by the node's copy of the

@@ -103,7 +103,7 @@ impl StatementContext<'_> {
         }
         let state = self.state;
         match definition.name {
-            name if global || name == "gc_life_time" => {
+            name if global || variables::is_global_only(name) => {
                 Variables::initial(self.catalog, &[]).get(definition)
             }
             "character_set_database" => self.database_collation().charset().into(),

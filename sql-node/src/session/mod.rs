@@ -33,9 +33,11 @@ mod state;
 mod table_locks;
 mod transaction;
 mod variables;
+mod watch;
 mod write;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -45,7 +47,7 @@ use copra_compute::{
 use tokio::time::Instant;
 
 pub(crate) use self::analyze::{Activity, analyze_changed_tables};
-pub(crate) use self::command::{Command, parse_command};
+pub(crate) use self::command::{Command, TransactionCommand, parse_command};
 pub use self::interrupt::KillHandle;
 pub use self::outcome::{Outcome, Prepared, ResultColumn, Status, Summary};
 use self::prepared::PreparedStatements;
@@ -60,7 +62,7 @@ use crate::accounts::Identity;
 use crate::catalog::INFORMATION_SCHEMA;
 pub use crate::executor::Chunk;
 use crate::executor::Rows;
-use crate::parser::{self, Statement};
+use crate::parser::{self, Digest, Statement};
 
 /// Clients choose their syntax by the number.
 pub const SERVER_VERSION: &str = "8.4.2-Copra";
@@ -121,6 +123,7 @@ pub struct Session {
     prepared: PreparedStatements,
     kill: KillHandle,
     pub process: Process,
+    watch: watch::Watch,
     pub tls: Option<Tls>,
     table_lock: Option<table_locks::HeldLock>,
     /// The rows of `information_schema` for the statement that is being planned.
@@ -181,6 +184,7 @@ impl Session {
             prepared: PreparedStatements::default(),
             kill: KillHandle::default(),
             process: Process::default(),
+            watch: watch::Watch::default(),
             tls: None,
             table_lock: None,
             system_rows: Default::default(),
@@ -204,7 +208,8 @@ impl Session {
             }
             Ok(Some(parsed)) => {
                 let own_text = text.slice(..parsed.next.unwrap_or(text.len()));
-                self.process.begin(&parsed.statement, own_text);
+                let digest = Digest::of(&own_text, self.state.config.parser);
+                self.announce(&parsed.statement, own_text, digest);
                 self.run(&parsed.statement, &[]).await
             }
             Ok(None) => Ok(Outcome::Done(Summary::default())),
@@ -252,6 +257,7 @@ impl Session {
 
     /// Makes the session as new, but for its database.
     pub fn reset(&mut self) {
+        self.abandon_watch();
         self.transaction = None;
         self.result = None;
         self.next_transaction = Characteristics::default();
@@ -319,6 +325,7 @@ impl Session {
     }
 
     fn begin_statement(&mut self) {
+        self.start_watch();
         let config = &self.state.config;
         self.kill.rearm();
         self.result = None;
@@ -341,6 +348,7 @@ impl Session {
     }
 
     fn end_statement(&mut self, row_count: i64, error: Option<&SqlError>) {
+        self.stop_watch(row_count, error);
         self.keep_effects();
         let mut warnings = self.eval.take_warnings();
         if !self.state.config.records_notes {
@@ -363,7 +371,7 @@ impl Session {
     /// Makes `source` what [`Session::fetch`] returns.
     fn respond(
         &mut self,
-        columns: Vec<ResultColumn>,
+        columns: impl Into<Arc<[ResultColumn]>>,
         source: Source,
         deadline: Option<Instant>,
     ) -> Outcome {
@@ -374,6 +382,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.abandon_watch();
         self.node.connections().remove(self);
     }
 }

@@ -15,7 +15,7 @@ use super::{
     MAX_PREPARED_STATEMENTS, Outcome, Prepared, ResultColumn, Session, Summary, syntax_error,
 };
 use crate::catalog::PastTables;
-use crate::parser::{Statement, ast};
+use crate::parser::{Digest, Statement, ast};
 use crate::planner;
 
 const MAX_PREPARED_BYTES: usize = 2 * super::MAX_ALLOWED_PACKET;
@@ -32,6 +32,7 @@ pub(super) struct PreparedStatements {
 struct Template {
     statement: Statement,
     text: Bytes,
+    digest: Digest,
     parameters: usize,
     /// Unqualified names go on meaning what they meant when the statement was prepared.
     database: Option<String>,
@@ -167,6 +168,7 @@ impl Session {
             Arc::new(Template {
                 statement: parsed.statement,
                 text: Bytes::copy_from_slice(text),
+                digest: Digest::of(text, self.state.config.parser),
                 parameters: parsed.parameters,
                 database,
             }),
@@ -196,7 +198,7 @@ impl Session {
         if parameters.len() != template.parameters {
             return Err(SqlError::new(ErrorCode::WrongArguments, "Incorrect arguments to EXECUTE"));
         }
-        self.process.begin(&template.statement, template.text.clone());
+        self.announce(&template.statement, template.text.clone(), template.digest.clone());
         let is_use = matches!(&template.statement, Statement::Command(command) if matches!(**command, Command::Use(_)));
         let moved = template.database != self.state.database && !is_use;
         let current =

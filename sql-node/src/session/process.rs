@@ -121,7 +121,7 @@ impl Process {
     }
 }
 
-fn listed(text: &Bytes) -> String {
+pub(super) fn listed(text: &Bytes) -> String {
     let shown = without_passwords(&text[..text.len().min(MAX_LISTED_BYTES)]);
     shown.trim().trim_end_matches(';').to_owned()
 }

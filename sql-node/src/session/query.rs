@@ -5,6 +5,7 @@
 //! statement is planned again. So seeing other nodes' schema changes at once costs no extra call.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
@@ -78,9 +79,10 @@ impl Session {
             (planned, Ran::Rows(rows)) => {
                 let deadline = deadline.filter(|_| !rows.is_complete());
                 if planned.into.is_empty() {
-                    return Ok(self.respond(planned.columns, Source::Query(rows), deadline));
+                    let columns = planned.columns.clone();
+                    return Ok(self.respond(columns, Source::Query(rows), deadline));
                 }
-                Box::pin(self.select_into(planned, rows, deadline)).await
+                Box::pin(self.select_into(&planned, rows, deadline)).await
             }
             (_, Ran::Written(written)) => {
                 let mut effects = self.eval.effects();
@@ -97,7 +99,7 @@ impl Session {
 
     async fn select_into(
         &mut self,
-        Planned { into, columns, .. }: Planned,
+        Planned { into, columns, .. }: &Planned,
         mut rows: Rows,
         deadline: Option<Instant>,
     ) -> Result<Outcome> {
@@ -105,7 +107,7 @@ impl Session {
         while let Some(chunk) =
             self.kill.guard(deadline, with_sleep(&self.eval, rows.next())).await?
         {
-            if chunk_rows(&chunk) > 1 || row.replace(row_of(&chunk, 0, &columns)).is_some() {
+            if chunk_rows(&chunk) > 1 || row.replace(row_of(&chunk, 0, columns)).is_some() {
                 let message = "Result consisted of more than one row";
                 return Err(SqlError::new(ErrorCode::TooManyRows, message));
             }
@@ -116,7 +118,7 @@ impl Session {
             self.eval.warn(ErrorCode::FetchNoData, message);
             return Ok(Outcome::Done(Summary::default()));
         };
-        for ((name, value), column) in into.iter().zip(&row).zip(&columns) {
+        for ((name, value), column) in into.iter().zip(&row).zip(columns.iter()) {
             self.state.set_user_variable(name, value, &column.data_type, &self.eval)?;
         }
         Ok(Outcome::Done(Summary { affected_rows: 1, ..Summary::default() }))
@@ -132,8 +134,8 @@ impl Session {
         let row = rows.pop().ok_or_else(|| SqlError::internal("a list of values gave no row"))?;
         Ok(row
             .into_iter()
-            .zip(columns)
-            .map(|(value, column)| Expr::typed_literal(value, column.data_type))
+            .zip(columns.iter())
+            .map(|(value, column)| Expr::typed_literal(value, column.data_type.clone()))
             .collect())
     }
 
@@ -147,13 +149,12 @@ impl Session {
         &mut self,
         subject: Subject<'_>,
         parameters: &[Expr],
-    ) -> Result<(Vec<ResultColumn>, Vec<Vec<Value>>)> {
-        let (Planned { columns, .. }, Ran::Rows(mut rows)) =
-            self.start(subject, parameters, None, None).await?
+    ) -> Result<(Arc<[ResultColumn]>, Vec<Vec<Value>>)> {
+        let (planned, Ran::Rows(mut rows)) = self.start(subject, parameters, None, None).await?
         else {
             return Err(SqlError::internal("a query gave no result"));
         };
-        let mut all = Vec::new();
+        let (columns, mut all) = (planned.columns.clone(), Vec::new());
         while let Some(chunk) = self.kill.guard(None, with_sleep(&self.eval, rows.next())).await? {
             all.extend((0..chunk_rows(&chunk)).map(|row| row_of(&chunk, row, &columns)));
         }
@@ -199,7 +200,7 @@ impl Session {
         parameters: &[Expr],
         deadline: Option<Instant>,
         statistics: Option<&Statistics>,
-    ) -> Result<(Planned, Ran)> {
+    ) -> Result<(Arc<Planned>, Ran)> {
         let ignores = match subject {
             Subject::Statement(Statement::Insert(insert)) => Some(insert.ignore),
             Subject::Statement(Statement::Update(update)) => Some(update.ignore),
@@ -221,6 +222,7 @@ impl Session {
             if now - *first_failure.get_or_insert(now) >= patience {
                 return Err(error);
             }
+            self.node.observer().retries.add();
             self.eval.take_warnings();
             *self.eval.effects() = Default::default();
             self.kill.guard(deadline, sleep(pause).map(Ok)).await?;
@@ -234,8 +236,10 @@ impl Session {
         parameters: &[Expr],
         deadline: Option<Instant>,
         statistics: Option<&Statistics>,
-    ) -> Result<(Planned, Ran), Stop> {
+    ) -> Result<(Arc<Planned>, Ran), Stop> {
         let Ready { planned, fresh, lookups } = self.plan_ready(subject, parameters).await?;
+        let planned = Arc::new(planned);
+        self.watch.keep_plan(&planned, lookups.beyond_tables);
         let plan = &planned.plan;
         let access = executor::access(plan);
         if !lookups.tables.is_empty() {

@@ -87,7 +87,7 @@ impl Session {
             SettingScope::Global => definition.default(),
             _ => Variables::initial(&self.node.catalog().cached(), &[]).get(definition),
         };
-        if name == "gc_life_time" && scope != SettingScope::Global {
+        if variables::is_global_only(name) && scope != SettingScope::Global {
             let message =
                 format!("Variable '{name}' is a GLOBAL variable and should be set with SET GLOBAL");
             return Err(SqlError::new(ErrorCode::GlobalVariable, message));

@@ -123,6 +123,7 @@ fn schema_changed() -> SqlError {
 impl Session {
     pub(super) fn new_transaction(&mut self) -> OpenTransaction {
         let (chosen, config) = (std::mem::take(&mut self.next_transaction), &self.state.config);
+        self.node.observer().transactions.add();
         let mut kv = self.node.kv().begin();
         kv.set_commit_wait(LockWait::For(config.row_lock_wait));
         kv.set_spill_bytes(config.transaction_memory_bytes);
@@ -151,6 +152,7 @@ impl Session {
             KvError::SchemaChanged { .. } => schema_changed(),
             error => sql_error(error),
         })?;
+        self.node.observer().commits.add();
         for held in &transaction.held {
             self.node.activity().record(&held.table, held.changed_rows.unwrap_or(0));
         }

@@ -136,7 +136,10 @@ impl Session {
             }
         };
         match Box::pin(transaction.commit()).await {
-            Ok(_) => Ok(written),
+            Ok(_) => {
+                self.node.observer().commits.add();
+                Ok(written)
+            }
             Err(error @ (KvError::SchemaChanged { .. } | KvError::LockLost))
                 if can_repeat(plan) =>
             {

@@ -5,6 +5,7 @@
 //! called `Column#n`.
 
 mod line;
+mod outline;
 mod text;
 
 use copra_compute::Expr;
@@ -13,6 +14,7 @@ use copra_compute::operators::{
 };
 
 use self::line::Line;
+pub use self::outline::outline;
 use self::text::{conditions, frame, list, names, object, shown, sort_keys};
 use super::Planned;
 use super::plan::{Keys, LockWait, Operator, Plan, Reader};

@@ -11,6 +11,7 @@ mod narrow;
 mod privileges;
 pub(super) mod server;
 mod sizes;
+mod statements;
 pub(super) mod tables;
 
 use std::sync::{Arc, LazyLock};
@@ -42,6 +43,8 @@ const ALL: &[SystemTable] = &[
     absent::COLUMN_PRIVILEGES,
     absent::COLUMN_STATISTICS,
     super::space::COPRA_RUNS,
+    statements::COPRA_SLOW_QUERIES,
+    statements::COPRA_STATEMENTS,
     absent::ENABLED_ROLES,
     server::ENGINES,
     absent::EVENTS,

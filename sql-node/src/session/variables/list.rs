@@ -19,6 +19,10 @@ pub(in crate::session) enum Kind {
         min: u64,
         max: u64,
     },
+    /// A time in seconds, to the microsecond.
+    Seconds {
+        default_micros: u64,
+    },
     Text(&'static str),
     /// The first is the default.
     Choice(&'static [&'static str]),
@@ -145,6 +149,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     read_only("local_infile", ON),
     settable("lock_wait_timeout", seconds(365 * 24 * 3600)),
     read_only("log_bin", OFF),
+    settable("long_query_time", Kind::Seconds { default_micros: 1_000_000 }),
     settable("low_priority_updates", OFF),
     read_only("lower_case_file_system", OFF),
     read_only("lower_case_table_names", number(0)),
@@ -182,7 +187,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     settable("show_create_table_skip_secondary_engine", OFF),
     read_only("skip_name_resolve", ON),
     read_only("skip_networking", OFF),
-    fixed("slow_query_log", OFF),
+    settable("slow_query_log", ON),
     read_only("socket", Kind::Text("")),
     settable("sort_buffer_size", number(262144)),
     fixed("sql_auto_is_null", OFF),

@@ -6,13 +6,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use copra_compute::{
-    Collation, DataType, ErrorCode, EvalContext, Result, SqlError, SqlMode, TimeZone, Value,
+    Collation, DataType, Decimal, ErrorCode, EvalContext, Result, SqlError, SqlMode, TimeZone,
+    Value,
 };
 
 pub(super) use self::list::{Access, Definition, Kind, VARIABLES};
 use crate::catalog::Catalog;
 use crate::ddl::{charset_named, collation_named};
 use crate::{parser, planner};
+
+/// A year, as in MySQL.
+const MAX_SECONDS: f64 = 31_536_000.0;
 
 /// The variables that differ from their defaults.
 #[derive(Clone, Default)]
@@ -34,6 +38,7 @@ pub(super) struct Config {
     pub row_lock_wait: Duration,
     pub table_lock_wait: Duration,
     pub max_execution_time: Option<Duration>,
+    pub long_query_time: Duration,
     pub query_memory_bytes: usize,
     pub transaction_memory_bytes: usize,
     pub wait_timeout: Duration,
@@ -48,6 +53,23 @@ pub(super) fn find(name: &str) -> Result<&'static Definition> {
         SqlError::new(ErrorCode::UnknownSystemVariable, format!("Unknown system variable '{name}'"))
     };
     position.map(|position| &VARIABLES[position]).map_err(unknown)
+}
+
+/// Whether a variable has only the cluster's value, which sessions follow at once.
+pub(super) fn is_global_only(name: &str) -> bool {
+    matches!(name, "gc_life_time" | "slow_query_log")
+}
+
+pub(super) fn logs_slow_queries(catalog: &Catalog) -> bool {
+    catalog.variables().get("slow_query_log").is_none_or(Value::is_true)
+}
+
+fn micros(seconds: f64) -> u64 {
+    (seconds * 1e6).round() as u64
+}
+
+fn seconds(micros: u64) -> Value {
+    Decimal::from_i128(micros.into(), 6).into()
 }
 
 impl From<BTreeMap<String, Value>> for Variables {
@@ -123,6 +145,9 @@ impl Variables {
             max_execution_time: Some(number("max_execution_time")?)
                 .filter(|&ms| ms > 0)
                 .map(Duration::from_millis),
+            long_query_time: Duration::from_micros(micros(
+                value("long_query_time")?.as_f64().unwrap_or_default(),
+            )),
             query_memory_bytes: number("copra_query_memory")?.try_into().unwrap_or(usize::MAX),
             transaction_memory_bytes: number("copra_transaction_memory")? as usize,
             wait_timeout: Duration::from_secs(number("wait_timeout")?),
@@ -138,6 +163,7 @@ impl Definition {
         match self.kind {
             Kind::Flag(default) => default.into(),
             Kind::Number { default, .. } => default.into(),
+            Kind::Seconds { default_micros } => seconds(default_micros),
             Kind::Text(default) => default.into(),
             Kind::Choice(choices) => choices[0].into(),
         }
@@ -147,6 +173,7 @@ impl Definition {
     pub fn show(&self, value: &Value) -> String {
         match (self.kind, value.as_i128()) {
             (Kind::Flag(_), _) => if value.is_true() { "ON" } else { "OFF" }.into(),
+            (Kind::Seconds { .. }, _) => format!("{:.6}", value.as_f64().unwrap_or_default()),
             (_, Some(number)) => number.to_string(),
             _ => value.as_str().unwrap_or_default().into(),
         }
@@ -201,23 +228,30 @@ impl Definition {
                 format!("Variable '{name}' can't be set to the value of '{shown}'"),
             )
         };
+        let warn_truncated = || {
+            let message = format!("Truncated incorrect {name} value: '{shown}'");
+            eval.warn(ErrorCode::TruncatedWrongValue, message);
+        };
         match (self.kind, given, given.as_i128()) {
+            (Kind::Seconds { .. }, ..) if !matches!(given, Value::Null | Value::Bytes(_)) => {
+                let wanted = given.as_f64().unwrap_or_default();
+                if !(0.0..=MAX_SECONDS).contains(&wanted) {
+                    warn_truncated();
+                }
+                Ok(seconds(micros(wanted.clamp(0.0, MAX_SECONDS))))
+            }
             (Kind::Number { min, max, .. }, _, Some(number)) => {
                 let clamped = number.clamp(min.into(), max.into());
                 if clamped != number {
-                    eval.warn(
-                        ErrorCode::TruncatedWrongValue,
-                        format!("Truncated incorrect {name} value: '{shown}'"),
-                    );
+                    warn_truncated();
                 }
                 Ok(Value::UInt(clamped as u64))
             }
-            (Kind::Number { .. }, ..) | (_, Value::Double(_) | Value::Decimal(_), _) => {
-                Err(SqlError::new(
-                    ErrorCode::WrongTypeForVar,
-                    format!("Incorrect argument type to variable '{name}'"),
-                ))
-            }
+            (Kind::Number { .. } | Kind::Seconds { .. }, ..)
+            | (_, Value::Double(_) | Value::Decimal(_), _) => Err(SqlError::new(
+                ErrorCode::WrongTypeForVar,
+                format!("Incorrect argument type to variable '{name}'"),
+            )),
             (Kind::Flag(_), _, Some(number @ (0 | 1))) => Ok((number == 1).into()),
             (Kind::Flag(_), Value::Bytes(_), _) => match shown.to_ascii_uppercase().as_str() {
                 "ON" | "TRUE" => Ok(true.into()),
