@@ -35,6 +35,13 @@ impl DuckDb {
         let replies = BufReader::new(python.stdout.take().context("no standard output")?);
         Ok(Self { python, replies })
     }
+
+    /// Makes a table of a file whose values are separated by `|`.
+    pub fn create_from(&mut self, table: &str, columns: &str, file: &Path) -> Result<()> {
+        let file = file.display().to_string().replace('\'', "''");
+        self.run(&format!("create table {table} ({columns})"))?;
+        self.run(&format!("copy {table} from '{file}' (delimiter '|', header false)")).map(drop)
+    }
 }
 
 impl Session for DuckDb {

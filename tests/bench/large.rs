@@ -7,24 +7,24 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use crate::Options;
 use crate::loans::{self, COUNT_AND_SUM};
 use crate::report::{Column, Figure, median};
 use crate::server::Server;
 use crate::session::Session;
-use crate::{Options, latency};
 
 const UPDATE: &str = "update tmp_loan set businesssum = businesssum + 1";
 
-pub fn run(server: Server, column: &mut Column, options: &Options) -> Result<()> {
+pub fn run(server: &mut Server, column: &mut Column, options: &Options) -> Result<()> {
     let mut rng = ChaCha8Rng::seed_from_u64(1);
     let keys = loans::keys(&mut rng, options.large_rows);
     let db = &mut server.connect()?;
     column.record("Load", Ok(median(1, |_| loans::load(db, &mut rng, &keys))?));
     column.record("Count and sum", median(options.runs, |_| db.run(COUNT_AND_SUM)));
-    latency::idle(&server, &keys)?.record(column, "Point read");
+    loans::point_reads(&keys).idle(server)?.record(column, "Point read");
 
     let (rows, sum) = loans::totals(db)?;
-    let (reads, update) = latency::during(&server, &keys, || db.run(UPDATE))?;
+    let (reads, update) = loans::point_reads(&keys).during(server, || db.run(UPDATE))?;
     let took = update.elapsed;
     column.record(
         "Update every row in one transaction",
@@ -46,7 +46,7 @@ pub fn run(server: Server, column: &mut Column, options: &Options) -> Result<()>
     column.record("Peak memory of the largest process", Ok(peak.into()));
 
     let killed = Instant::now();
-    let server = server.restart(options)?;
+    server.restart(options)?;
     let restart = Figure::Seconds(killed.elapsed().as_secs_f64());
     column.record("Restart after kill -9 halfway through another", Ok(restart.into()));
     let db = &mut server.connect()?;

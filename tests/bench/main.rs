@@ -2,6 +2,8 @@
 //! and prints medians and ratios. `docs/performance.md` describes the method.
 
 mod duckdb;
+mod growth;
+mod idle;
 mod job;
 mod large;
 mod latency;
@@ -12,26 +14,34 @@ mod server;
 mod session;
 mod space;
 mod sysbench;
+mod targets;
 mod tpch;
 mod upserts;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Parser, ValueEnum};
 
-use report::{Column, Figure};
+use report::Column;
 use server::Server;
 
 #[derive(Parser)]
 #[command(name = "cargo bench --bench compare --")]
 struct Options {
     /// What to run
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "job")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "sysbench,job,tpch,growth,idle"
+    )]
     suites: Vec<Suite>,
-    /// Where to run it; ratios are against the peers among these
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "mysql,serve")]
+    /// Where to run it; ratios are against the peers among these [default: the suite's usual ones]
+    #[arg(long, value_enum, value_delimiter = ',')]
     systems: Vec<System>,
     /// Times that each statement is measured
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -39,7 +49,7 @@ struct Options {
     /// Rows of the job's table
     #[arg(long, default_value_t = 1_998_985, value_parser = clap::value_parser!(u32).range(1000..=100_000_000))]
     rows: u32,
-    /// Rows of the table in the suite `large`
+    /// Rows of the large table in the suites `growth` and `large`
     #[arg(long, default_value_t = 20_000_000, value_parser = clap::value_parser!(u32).range(1000..=1_000_000_000))]
     large_rows: u32,
     /// TPC-H's scale factor; the published answers are for 1
@@ -48,18 +58,33 @@ struct Options {
     /// The TPC-H queries to run [default: all]
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
     queries: Vec<i32>,
-    /// Also run TPC-H's queries on Copra under this memory budget, in MiB
+    /// Also run TPC-H's queries on Copra under this memory budget, in MiB; 0 to skip that
     #[arg(long, default_value_t = 64)]
     small_budget_mib: u32,
     /// Rows of each of sysbench's four tables
     #[arg(long, default_value_t = 100_000)]
     sysbench_rows: u32,
-    /// Length of each sysbench workload
-    #[arg(long, default_value_t = 10)]
+    /// The same in the suite `growth`
+    #[arg(long, default_value_t = 1_000_000)]
+    large_sysbench_rows: u32,
+    /// Length of each sysbench round
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     sysbench_seconds: u32,
+    /// Rounds of each sysbench workload
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    sysbench_rounds: u32,
+    /// The ways to run sysbench
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "plain,one-thread,regions")]
+    sysbench_variants: Vec<sysbench::Variant>,
     /// Connections that sysbench uses
     #[arg(long, default_value_t = 16)]
     sysbench_threads: u32,
+    /// Regions of the idle cluster
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(2..=1000))]
+    idle_regions: u32,
+    /// An idle server is left alone for this long, and then measured for as long
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(1..))]
+    idle_seconds: u64,
     /// A statement fails after this many seconds
     #[arg(long, default_value_t = 300)]
     timeout_seconds: u64,
@@ -80,7 +105,7 @@ struct Options {
     _bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Suite {
     /// Load, page through and update a table of loans
     Job,
@@ -93,15 +118,28 @@ enum Suite {
     Space,
     /// Copra only: one transaction over a large table, and a crash inside it
     Large,
+    /// Copra only: ten times the data
+    Growth,
+    /// Copra only: starting, and doing nothing
+    Idle,
 }
 
 impl Suite {
-    fn runs_on(self, system: System) -> bool {
-        match system {
-            System::Duckdb => self == Self::Tpch,
-            System::Mysql => !matches!(self, Self::Space | Self::Large),
-            System::Group => matches!(self, Self::Job | Self::Sysbench),
-            System::Serve | System::Cluster => true,
+    /// Those of `chosen` that it can run on, or else its usual ones.
+    fn systems(self, chosen: &[System]) -> Vec<System> {
+        use System::{Cluster, Duckdb, Group, Mysql, Serve};
+        let (usual, others): (&[System], &[System]) = match self {
+            Self::Job => (&[Mysql, Serve, Group, Cluster, Duckdb], &[]),
+            Self::Sysbench => (&[Mysql, Serve, Group, Cluster], &[]),
+            Self::Tpch => (&[Duckdb, Serve, Cluster], &[Mysql]),
+            Self::Upserts => (&[Mysql, Serve], &[Cluster]),
+            Self::Space | Self::Large | Self::Growth => (&[Serve], &[Cluster]),
+            Self::Idle => (&[Serve, Cluster], &[]),
+        };
+        let can_run = |system: &System| usual.contains(system) || others.contains(system);
+        match chosen {
+            [] => usual.to_vec(),
+            _ => chosen.iter().copied().filter(can_run).collect(),
         }
     }
 }
@@ -111,7 +149,7 @@ enum System {
     Mysql,
     /// Three MySQL servers under Group Replication
     Group,
-    /// For TPC-H only
+    /// For TPC-H and the job's reads
     Duckdb,
     /// `copra serve`
     Serve,
@@ -137,44 +175,47 @@ impl System {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let mut sound = true;
+    let (mut sound, mut measured) = (true, Vec::new());
     for &suite in &options.suites {
-        let systems = options.systems.iter().copied();
-        let systems = systems.filter(|system| suite.runs_on(*system));
+        let started = Instant::now();
         let measure = |system| {
             let mut column = Column::new(system);
-            if let Err(error) = run(suite, &mut column, &options) {
+            // An answer of the wrong shape panics, which must not lose the other figures.
+            let outcome = catch_unwind(AssertUnwindSafe(|| run(suite, &mut column, &options)));
+            if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a panic"))) {
                 column.record("The suite", Err(error));
             }
             column
         };
-        sound &= report::print(&systems.map(measure).collect::<Vec<_>>());
+        let mut columns: Vec<_> =
+            suite.systems(&options.systems).into_iter().map(measure).collect();
+        let title = format!("{suite:?}, in {} s", started.elapsed().as_secs()).to_lowercase();
+        sound &= report::print(&title, &columns);
+        measured.append(&mut columns);
     }
+    targets::print(&measured);
     if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Each suite gets a new server, which runs alone.
 fn run(suite: Suite, column: &mut Column, options: &Options) -> Result<()> {
     std::fs::create_dir_all(&options.data_dir)?;
-    let server = match column.system {
-        System::Duckdb => return tpch::run_on_duckdb(column, options),
-        System::Mysql => Server::mysql(1, options)?,
-        System::Group => Server::mysql(3, options)?,
-        System::Serve => Server::copra(&["serve"], options)?,
-        System::Cluster => Server::copra(&["playground", "--kv-nodes", "3"], options)?,
+    let system = column.system;
+    let start = || Server::start(system, options);
+    let work: fn(&Server, &mut Column, &Options) -> Result<()> = match suite {
+        Suite::Job if system == System::Duckdb => return job::run_on_duckdb(column, options),
+        Suite::Tpch if system == System::Duckdb => return tpch::run_on_duckdb(column, options),
+        Suite::Growth => return growth::run(column, options),
+        Suite::Idle => return idle::run(&mut start()?, column, options),
+        Suite::Large => return large::run(&mut start()?, column, options),
+        Suite::Job => job::run,
+        Suite::Tpch => tpch::run,
+        Suite::Sysbench => sysbench::run,
+        Suite::Upserts => upserts::run,
+        Suite::Space => space::run,
     };
-    if let (Some(startup), Some(usage)) = (server.startup, server.usage()) {
-        column.record("Start", Ok(Figure::Seconds(startup.as_secs_f64()).into()));
-        column.record("Memory after the start", Ok(Figure::Bytes(usage.peak_memory_bytes).into()));
-    }
-    let outcome = match suite {
-        Suite::Job => job::run(&server, column, options),
-        Suite::Tpch => tpch::run(&server, column, options),
-        Suite::Sysbench => sysbench::run(&server, column, options),
-        Suite::Upserts => upserts::run(&server, column, options),
-        Suite::Space => space::run(&server, column, options),
-        Suite::Large => return large::run(server, column, options),
-    };
+    let server = start()?;
+    let outcome = work(&server, column, options);
     column.record_usage(server.usage());
     outcome
 }

@@ -1,6 +1,7 @@
 //! Collects each system's figures, compares their answers, and prints a Markdown table.
 
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -13,18 +14,28 @@ pub enum Figure {
     Seconds(f64),
     PerSecond(f64),
     Bytes(u64),
-    /// One figure of a system over another of the same system.
+    /// CPU time over wall time.
+    Cores(f64),
+    /// One cost over another.
     Ratio(f64),
 }
 
 impl Figure {
+    pub fn time(duration: Duration) -> Self {
+        Self::Seconds(duration.as_secs_f64())
+    }
+
+    pub fn over(self, other: Self) -> Self {
+        Self::Ratio(self.cost() / other.cost())
+    }
+
     /// Smaller is better.
     fn cost(self) -> f64 {
         match self {
             Self::Seconds(seconds) => seconds,
             Self::PerSecond(rate) => 1.0 / rate,
             Self::Bytes(bytes) => bytes as f64,
-            Self::Ratio(ratio) => ratio,
+            Self::Cores(ratio) | Self::Ratio(ratio) => ratio,
         }
     }
 }
@@ -38,6 +49,8 @@ impl fmt::Display for Figure {
             Self::Seconds(seconds) => write!(f, "{seconds:.2} s"),
             Self::PerSecond(rate) => write!(f, "{rate:.0}/s"),
             Self::Bytes(bytes) => write!(f, "{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+            Self::Cores(cores) => write!(f, "{:.1}% of a core", cores * 100.0),
+            Self::Ratio(ratio) if ratio >= 10.0 => write!(f, "{ratio:.0}×"),
             Self::Ratio(ratio) => write!(f, "{ratio:.2}×"),
         }
     }
@@ -55,14 +68,24 @@ impl From<Figure> for Measurement {
     }
 }
 
+impl From<Timed> for Measurement {
+    fn from(run: Timed) -> Self {
+        Self { figure: Figure::time(run.elapsed), answers: vec![run.answer] }
+    }
+}
+
+/// The median of one or more values.
+pub fn middle(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
 /// The median time of `runs` calls of `work`, which gets the number of the run.
 pub fn median(runs: u32, work: impl FnMut(u32) -> Result<Timed>) -> Result<Measurement> {
     let runs = (0..runs).map(work).collect::<Result<Vec<_>>>()?;
-    let (mut times, answers): (Vec<_>, _) =
-        runs.into_iter().map(|run| (run.elapsed, run.answer)).unzip();
-    times.sort();
-    let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
-    Ok(Measurement { figure: Figure::Seconds(median.as_secs_f64()), answers })
+    let (times, answers) =
+        runs.into_iter().map(|run| (run.elapsed.as_secs_f64(), run.answer)).unzip();
+    Ok(Measurement { figure: Figure::Seconds(middle(times)), answers })
 }
 
 /// One system's results for one suite.
@@ -85,18 +108,41 @@ impl Column {
         self.results.push((work.to_owned(), result));
     }
 
+    /// Records a figure that has no answer to compare.
+    pub fn note(&mut self, work: &str, figure: Figure) {
+        self.record(work, Ok(figure.into()));
+    }
+
+    /// Records the CPU time of all the server's processes for one operation, where it is known.
+    pub fn note_cpu(&mut self, work: &str, each: Option<Duration>) {
+        if let Some(each) = each {
+            self.note(&format!("{work}, server CPU each"), Figure::time(each));
+        }
+    }
+
+    /// Records an earlier figure again under another name.
+    pub fn repeat(&mut self, name: &str, work: &str) {
+        if let Some(figure) = self.figure(work) {
+            self.note(name, figure);
+        }
+    }
+
     /// Records the cost of one piece of work over that of another, if both succeeded.
     pub fn record_ratio(&mut self, name: &str, work: &str, over: &str) {
-        if let (Some(Ok(work)), Some(Ok(over))) = (self.get(work), self.get(over)) {
-            self.record(name, Ok(Figure::Ratio(work.figure.cost() / over.figure.cost()).into()));
+        if let (Some(work), Some(over)) = (self.figure(work), self.figure(over)) {
+            self.note(name, work.over(over));
         }
     }
 
     pub fn record_usage(&mut self, usage: Option<Usage>) {
         if let Some(Usage { cpu, peak_memory_bytes, .. }) = usage {
-            self.record("Server CPU, whole suite", Ok(Figure::Seconds(cpu.as_secs_f64()).into()));
-            self.record("Peak memory", Ok(Figure::Bytes(peak_memory_bytes).into()));
+            self.note("Server CPU, whole suite", Figure::time(cpu));
+            self.note("Peak memory", Figure::Bytes(peak_memory_bytes));
         }
+    }
+
+    pub fn figure(&self, work: &str) -> Option<Figure> {
+        Some(self.get(work)?.as_ref().ok()?.figure)
     }
 
     fn get(&self, work: &str) -> Option<&Result<Measurement>> {
@@ -105,7 +151,10 @@ impl Column {
 }
 
 /// Returns whether everything ran and all answers agree.
-pub fn print(columns: &[Column]) -> bool {
+pub fn print(title: &str, columns: &[Column]) -> bool {
+    if columns.is_empty() {
+        return true;
+    }
     let (peers, ours): (Vec<_>, Vec<_>) =
         columns.iter().partition(|column| column.system.is_peer());
     let mut pairs: Vec<_> = ours.iter().flat_map(|a| peers.iter().map(move |b| (*a, *b))).collect();
@@ -118,29 +167,36 @@ pub fn print(columns: &[Column]) -> bool {
     header.extend(columns.iter().map(|column| column.system.name().to_owned()));
     header.extend(pairs.iter().map(|(a, b)| format!("{} vs {}", a.system.name(), b.system.name())));
 
+    // Work that only some systems do goes after the row that it follows for them.
+    let mut works: Vec<&String> = Vec::new();
+    for column in columns {
+        let mut next = works.len();
+        for (work, _) in &column.results {
+            next = 1 + works.iter().position(|known| *known == work).unwrap_or_else(|| {
+                works.insert(next, work);
+                next
+            });
+        }
+    }
+
     let mut table = vec![header];
     let mut problems = Vec::new();
-    for (work, _) in columns.iter().flat_map(|column| &column.results) {
-        if table.iter().any(|row| row[0] == *work) {
-            continue;
-        }
+    for work in works {
         let mut row = vec![work.clone()];
         row.extend(columns.iter().map(|column| match column.get(work) {
             Some(Ok(measurement)) => measurement.figure.to_string(),
             Some(Err(_)) => "failed".to_owned(),
             None => String::new(),
         }));
-        row.extend(pairs.iter().map(|(ours, peer)| match (ours.get(work), peer.get(work)) {
-            (Some(Ok(ours)), Some(Ok(peer))) => {
-                format!("{:.2}×", peer.figure.cost() / ours.figure.cost())
-            }
-            _ => String::new(),
+        row.extend(pairs.iter().map(|(ours, peer)| match (ours.figure(work), peer.figure(work)) {
+            (Some(Figure::Ratio(_)), _) | (None, _) | (_, None) => String::new(),
+            (Some(ours), Some(peer)) => peer.over(ours).to_string(),
         }));
         table.push(row);
         problems.extend(problems_with(work, columns));
     }
 
-    print_table(&table);
+    print_table(title, &table);
     problems.iter().for_each(|problem| println!("- {problem}"));
     problems.is_empty()
 }
@@ -166,10 +222,10 @@ fn problems_with(work: &str, columns: &[Column]) -> Vec<String> {
     problems
 }
 
-fn print_table(table: &[Vec<String>]) {
+pub fn print_table(title: &str, table: &[Vec<String>]) {
     let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<usize> = (0..table[0].len()).filter_map(width).collect();
-    println!();
+    println!("\n### {title}\n");
     for (line, row) in table.iter().enumerate() {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
             if column == 0 { format!("{cell:width$}") } else { format!("{cell:>width$}") }

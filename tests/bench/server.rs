@@ -4,40 +4,57 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use mysql::{Conn, OptsBuilder};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use crate::{Options, mysqld};
+use crate::{Options, System, mysqld};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const ANY_PORT: &str = "127.0.0.1:0";
 
 pub struct Server {
     pub addr: SocketAddr,
+    /// The other members of a replication group.
+    secondaries: Vec<SocketAddr>,
     timeout: Duration,
     // Declared before the directory, so that the processes end before their files are removed.
     processes: Vec<Process>,
     dir: TempDir,
-    /// Copra's subcommand and flags. Empty for MySQL.
-    command: &'static [&'static str],
-    /// From starting Copra to its first connection.
-    pub startup: Option<Duration>,
+    system: System,
+    /// From the last start to the first connection.
+    pub startup: Duration,
 }
 
 /// What a server and its child processes have used since they started.
 #[derive(Default)]
 pub struct Usage {
     pub cpu: Duration,
+    /// Resident now. Pages that processes share count once for each.
+    pub memory_bytes: u64,
     pub peak_memory_bytes: u64,
     pub largest_process_bytes: u64,
 }
 
 pub struct Process(pub Child);
+
+impl Process {
+    pub fn wait(&mut self, limit: Duration) -> Result<ExitStatus> {
+        let started = Instant::now();
+        loop {
+            if let Some(status) = self.0.try_wait()? {
+                return Ok(status);
+            }
+            ensure!(started.elapsed() < limit, "still running after {limit:?}");
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -49,49 +66,51 @@ impl Drop for Process {
     }
 }
 
-impl Server {
-    pub fn copra(command: &'static [&'static str], options: &Options) -> Result<Self> {
-        Self::copra_in(TempDir::new_in(&options.data_dir)?, command, options)
+impl Drop for Server {
+    fn drop(&mut self) {
+        // The data is about to go, so an orderly stop would only take time.
+        let _ = self.kill();
     }
+}
 
-    fn copra_in(dir: TempDir, command: &'static [&'static str], options: &Options) -> Result<Self> {
-        let log = dir.path().join("log");
-        let started = Instant::now();
-        let child = Command::new(&options.copra)
-            .args(command)
-            .args(["--exit-with-stdin", "--mysql-addr", ANY_PORT, "--grpc-addr", ANY_PORT])
-            .arg("--data-dir")
-            .arg(dir.path().join("data"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(File::create(&log)?)
-            .spawn();
-        let mut process = Process(child.with_context(|| options.copra.display().to_string())?);
-
-        let mut announcement = String::new();
-        let stdout = process.0.stdout.take().context("no standard output")?;
-        BufReader::new(stdout).read_line(&mut announcement)?;
-        let addr = announcement.split_whitespace().find_map(|word| word.strip_prefix("mysql="));
-        let addr = addr.with_context(|| format!("copra did not start:\n{}", read_log(&log)))?;
-        let timeout = Duration::from_secs(options.timeout_seconds);
-        let addr: SocketAddr = addr.parse()?;
-        wait_for(&mut process, &log, || Conn::new(over_tcp(addr)))?;
+impl Server {
+    pub fn start(system: System, options: &Options) -> Result<Self> {
+        let (dir, started) = (TempDir::new_in(&options.data_dir)?, Instant::now());
+        let (mut addrs, processes) = match system {
+            System::Mysql => mysqld::start(1, dir.path(), options)?,
+            System::Group => mysqld::start(3, dir.path(), options)?,
+            _ => {
+                let (addr, process) = start_copra(system, dir.path(), options)?;
+                (vec![addr], vec![process])
+            }
+        };
         Ok(Self {
-            addr,
-            timeout,
-            processes: vec![process],
+            addr: addrs.remove(0),
+            secondaries: addrs,
+            timeout: Duration::from_secs(options.timeout_seconds),
+            processes,
             dir,
-            command,
-            startup: Some(started.elapsed()),
+            system,
+            startup: started.elapsed(),
         })
     }
 
-    /// One server, or several under Group Replication, of which the first takes the writes.
-    pub fn mysql(members: usize, options: &Options) -> Result<Self> {
-        let dir = TempDir::new_in(&options.data_dir)?;
-        let (addr, processes) = mysqld::start(members, dir.path(), options)?;
-        let timeout = Duration::from_secs(options.timeout_seconds);
-        Ok(Self { addr, timeout, processes, dir, command: &[], startup: None })
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Waits until a replication group's members have applied every commit, so that their backlog
+    /// is not charged to the next piece of work. It fails if one has left the group.
+    pub fn catch_up(&self) -> Result<()> {
+        self.secondaries.iter().try_for_each(|&addr| {
+            mysqld::catch_up(&mut self.connect()?, &mut Conn::new(over_tcp(addr))?, self.timeout)
+        })
+    }
+
+    /// Also returns the CPU time that the server used meanwhile.
+    pub fn with_cpu<T>(&self, work: impl FnOnce() -> T) -> (T, Option<Duration>) {
+        let (before, outcome, after) = (self.usage(), work(), self.usage());
+        (outcome, before.zip(after).and_then(|(before, after)| after.cpu.checked_sub(before.cpu)))
     }
 
     /// Ends every process as `kill -9` does.
@@ -113,10 +132,18 @@ impl Server {
         Ok(())
     }
 
+    /// Ends the server with SIGTERM, if it is running.
+    pub fn stop(&mut self) {
+        self.processes.clear();
+    }
+
     /// Starts Copra again on the same data.
-    pub fn restart(self, options: &Options) -> Result<Self> {
-        drop(self.processes);
-        Self::copra_in(self.dir, self.command, options)
+    pub fn restart(&mut self, options: &Options) -> Result<()> {
+        self.stop();
+        let started = Instant::now();
+        let (addr, process) = start_copra(self.system, self.dir.path(), options)?;
+        (self.addr, self.processes, self.startup) = (addr, vec![process], started.elapsed());
+        Ok(())
     }
 
     /// The size of the files in all the directories named `name`.
@@ -154,8 +181,12 @@ impl Server {
                 usage.cpu += TICK * ticks.parse().ok()?;
             }
             let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            let peak_kib = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
-            let peak_bytes = peak_kib.parse::<u64>().ok()? << 10;
+            let bytes = |field: &str| {
+                let kib = status.split_once(field)?.1.split_whitespace().next()?;
+                Some(kib.parse::<u64>().ok()? << 10)
+            };
+            usage.memory_bytes += bytes("VmRSS:")?;
+            let peak_bytes = bytes("VmHWM:")?;
             usage.peak_memory_bytes += peak_bytes;
             usage.largest_process_bytes = usage.largest_process_bytes.max(peak_bytes);
         }
@@ -174,6 +205,34 @@ impl Server {
         }
         pids
     }
+}
+
+fn start_copra(system: System, dir: &Path, options: &Options) -> Result<(SocketAddr, Process)> {
+    let command: &[&str] = match system {
+        System::Serve => &["serve"],
+        System::Cluster => &["playground", "--kv-nodes", "3"],
+        _ => bail!("{} is not Copra", system.name()),
+    };
+    let log = dir.join("log");
+    let child = Command::new(&options.copra)
+        .args(command)
+        .args(["--exit-with-stdin", "--mysql-addr", ANY_PORT, "--grpc-addr", ANY_PORT])
+        .arg("--data-dir")
+        .arg(dir.join("data"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(File::create(&log)?)
+        .spawn();
+    let mut process = Process(child.with_context(|| options.copra.display().to_string())?);
+
+    let mut announcement = String::new();
+    let stdout = process.0.stdout.take().context("no standard output")?;
+    BufReader::new(stdout).read_line(&mut announcement)?;
+    let addr = announcement.split_whitespace().find_map(|word| word.strip_prefix("mysql="));
+    let addr = addr.with_context(|| format!("copra did not start:\n{}", read_log(&log)))?;
+    let addr: SocketAddr = addr.parse()?;
+    wait_for(&mut process, &log, || Conn::new(over_tcp(addr)))?;
+    Ok((addr, process))
 }
 
 fn over_tcp(addr: SocketAddr) -> OptsBuilder {
@@ -198,7 +257,7 @@ pub fn wait_for(
         match connect() {
             Ok(connection) => return Ok(connection),
             Err(error) if Instant::now() > deadline => bail!("{error}:\n{}", read_log(log)),
-            Err(_) => std::thread::sleep(Duration::from_millis(50)),
+            Err(_) => std::thread::sleep(POLL_INTERVAL),
         }
     }
 }

@@ -12,10 +12,13 @@ use tpchgen::generators::{
 use tpchgen::q_and_a::{answers_sf1, queries};
 
 use crate::duckdb::DuckDb;
+use crate::latency::PointReads;
 use crate::report::{self, Column, Figure, Measurement, median};
 use crate::server::Server;
 use crate::session::{Answer, Session};
 use crate::{Options, System};
+
+pub const MEAN: &str = "TPC-H, geometric mean";
 
 const ROWS_PER_INSERT: usize = 5_000;
 
@@ -125,9 +128,15 @@ pub fn run(server: &Server, column: &mut Column, options: &Options) -> Result<()
     let analyze = db.run_all(&analyze).map(|timed| Figure::Seconds(timed.elapsed.as_secs_f64()));
     column.record("Analyze", analyze.map(Measurement::from));
     // A connection of its own for each query, because one that timed out cannot be used again.
-    run_queries(column, options, |number| measure(&mut server.connect()?, number, options));
-    if !column.system.is_peer() {
-        let mib = options.small_budget_mib;
+    let ((), cpu) = server.with_cpu(|| {
+        run_queries(column, options, |number| measure(&mut server.connect()?, number, options));
+    });
+    column.note_cpu("All queries", cpu.map(|cpu| cpu / options.runs));
+    if let Err(error) = record_point_reads(server, column, options) {
+        column.record("Point reads during the queries", Err(error));
+    }
+    let mib = options.small_budget_mib;
+    if !column.system.is_peer() && mib > 0 {
         db.run(&format!("set global copra_query_memory = {}", u64::from(mib) << 20))?;
         let slowest = chosen(options).try_fold(0.0, |slowest: f64, number| {
             let sql = query(number, options.scale_factor)?;
@@ -138,6 +147,22 @@ pub fn run(server: &Server, column: &mut Column, options: &Options) -> Result<()
         let slowest = slowest.map(|seconds| Figure::Seconds(seconds).into());
         column.record(&format!("Slowest under a {mib} MiB budget"), slowest);
     }
+    Ok(())
+}
+
+fn record_point_reads(server: &Server, column: &mut Column, options: &Options) -> Result<()> {
+    let db = &mut server.connect()?;
+    let customers: u32 = db.run("select count(*) from customer")?.answer[0][0].parse()?;
+    let keys: Vec<_> = (1..=customers).collect();
+    let reads = PointReads { table: "customer", key_column: "c_custkey", keys: &keys };
+    reads.idle(server)?.record(column, "Point read alone");
+    let (during, ()) = reads.during(server, || {
+        chosen(options).try_for_each(|number| {
+            let timed = db.run(&query(number, options.scale_factor)?)?;
+            check(number, &timed.answer, options).with_context(|| format!("Q{number}"))
+        })
+    })?;
+    during.record(column, "Point read during the queries");
     Ok(())
 }
 
@@ -155,8 +180,7 @@ pub fn run_on_duckdb(column: &mut Column, options: &Options) -> Result<()> {
             writeln!(file, "{}", line.trim_end_matches('|'))?;
         }
         file.flush()?;
-        db.run(&format!("create table {table} ({columns})"))?;
-        db.run(&format!("copy {table} from '{}' (delimiter '|', header false)", path.display()))?;
+        db.create_from(table, columns, &path)?;
     }
     run_queries(column, options, |number| measure(db, number, options));
     Ok(())
@@ -178,7 +202,7 @@ fn run_queries(
     }
     if let Some(sum) = logs.iter().copied().sum::<Option<f64>>() {
         let mean = Figure::Seconds((sum / logs.len() as f64).exp());
-        column.record("Geometric mean", Ok(mean.into()));
+        column.note(MEAN, mean);
     }
 }
 
