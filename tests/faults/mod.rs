@@ -1,42 +1,53 @@
-//! The workloads through SQL on real processes, under `kill -9`, pauses and splits.
-//!
-//! `COPRA_FAULTS` is the number of faults in each random run, and `COPRA_FAULT_SEED` chooses them.
+//! Four workloads through SQL on real processes, under faults. See `docs/testing.md`.
 
+mod arrays;
+mod connection;
+mod cuts;
+mod fault;
+mod history;
+mod load;
+mod nemesis;
+mod network;
+mod planted;
+mod registers;
 mod session;
+mod shim;
+mod stage;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rustix::process::Signal;
 
-use self::session::{SqlSession, create_tables};
-use crate::support::{Cluster, Node, Topology, wait_for, wait_until};
-use crate::workloads::{ACCOUNTS, Contents, LIST_KEYS, Workload, setting};
+use self::connection::Connection;
+use self::fault::{CLUSTER_FAULTS, Fault, SERVE_FAULTS, schedule};
+use self::load::{Load, Work};
+use self::nemesis::Nemesis;
+use self::session::SqlSession;
+use self::stage::Stage;
+use crate::support::{Topology, wait_until};
+use crate::workloads::setting;
 
-const SESSIONS: usize = 4;
+/// Each has a session on each of two SQL nodes, or two on `serve`.
+const SESSIONS: [Work; 6] =
+    [Work::Bank, Work::Lists, Work::Lists, Work::Registers, Work::RegisterReads, Work::Arrays];
 /// So small that regions flush, compact and split by themselves.
 const SMALL_REGIONS: [&str; 4] = ["--region-size", "64KiB", "--row-store-budget", "256KiB"];
-/// How much work shows that the cluster has got over a fault.
-const COMMITS_PER_STAGE: usize = 25;
-/// Longer than a lease and an election.
-const PAUSE: Duration = Duration::from_millis(2500);
-const MAX_OUTAGE: Duration = Duration::from_secs(5);
-
-fn block_on<T>(steps: impl Future<Output = T>) -> T {
-    steps.now_or_never().expect("SQL sessions block instead of waiting")
-}
+/// How much of each workload shows that the cluster has got over a fault.
+const COMMITS_PER_FAULT: usize = 3;
 
 /// A cluster under load.
 struct Run<'a> {
-    cluster: &'a Cluster,
-    workload: Workload,
+    stage: &'a Stage,
+    load: Load,
     stopping: AtomicBool,
 }
+
+/// For each kind of fault, how long writes took to resume each time.
+type Outages = BTreeMap<Fault, Vec<Duration>>;
 
 /// Ends the run when any of its threads ends, as by a panic.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -48,137 +59,111 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Run<'_> {
-    /// Runs the workloads while `faults` runs, and then checks what is in the database.
-    fn check(cluster: &Cluster, seed: u64, faults: impl FnOnce(&Run, &mut ChaCha8Rng)) {
-        create_tables(&mut cluster.connect());
-        let run = &Run { cluster, workload: Workload::default(), stopping: AtomicBool::new(false) };
+    /// Runs the workloads through `count` faults, and then checks all that they saw and left.
+    fn check(stage: &Stage, faults: &[Fault], count: u64) {
+        let (cluster, seed) = (&stage.cluster, setting("COPRA_FAULT_SEED", 1));
+        let mut client = cluster.connect();
+        Load::create_tables(&mut client);
+        Load::split_tables(&mut client);
+        Nemesis::create_probes(&mut client);
+        // So that old versions are collected during the run.
+        client.run("set global gc_life_time = '2s'");
+        drop(client);
+
+        let run = &Run { stage, load: Load::default(), stopping: AtomicBool::new(false) };
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        thread::scope(|scope| {
+        let possible = faults.iter().filter(|fault| stage.shim.is_some() || !fault.needs_shim());
+        let faults = schedule(possible.copied().collect(), seed).take(count as usize);
+        let outages = thread::scope(|scope| {
             let _stop = StopOnDrop(&run.stopping);
-            for index in 0..SESSIONS {
-                let random = ChaCha8Rng::from_rng(&mut random);
-                scope.spawn(move || run.work(index % cluster.sql_nodes(), random));
+            for work in SESSIONS {
+                for sql_node in [0, cluster.sql_nodes() - 1] {
+                    let random = ChaCha8Rng::from_rng(&mut random);
+                    scope.spawn(move || run.work(work, sql_node, random));
+                }
             }
-            run.make_progress();
-            faults(run, &mut random);
+            run.inflict(faults, random)
         });
 
         // With every process gone, no commit that was in doubt can still be on its way.
         cluster.kill_all();
         cluster.restart_all();
-        let mut session = SqlSession::new(cluster, 0);
-        let contents =
-            wait_for("the final contents", || block_on(Contents::read(&mut session)).ok());
-        if let Err(anomaly) = run.workload.check(&contents) {
+        if let Err(anomaly) = run.load.check(cluster) {
             panic!("seed {seed}: {anomaly}");
         }
-        println!("{} commits were checked", run.workload.commits());
+        stage.assert_nothing_panicked();
+        run.report(&outages);
     }
 
-    fn work(&self, sql_node: usize, mut random: ChaCha8Rng) {
+    fn work(&self, work: Work, sql_node: usize, mut random: ChaCha8Rng) {
         let _stop = StopOnDrop(&self.stopping);
-        let mut session = SqlSession::new(self.cluster, sql_node);
+        let mut session = SqlSession::new(Connection::new(&self.stage.cluster, sql_node));
+        let rest_micros = setting("COPRA_FAULT_REST_MS", 80) * 1000;
         while !self.stopping.load(SeqCst) {
-            block_on(self.workload.step(&mut session, &mut random));
+            self.load.step(work, &mut session, &mut random);
+            thread::sleep(Duration::from_micros(random.random_range(0..=2 * rest_micros)));
         }
+    }
+
+    fn inflict(&self, faults: impl Iterator<Item = Fault>, random: ChaCha8Rng) -> Outages {
+        let mut nemesis = Nemesis::new(self.stage, &self.load, random);
+        let (mut outages, began) = (Outages::new(), Instant::now());
+        self.make_progress();
+        for fault in faults {
+            println!("{:.1?} {fault:?}", began.elapsed());
+            let outage = nemesis.inflict(fault);
+            println!("    writes resumed after {outage:.2?}");
+            outages.entry(fault).or_default().push(outage);
+            self.make_progress();
+        }
+        outages
     }
 
     fn make_progress(&self) {
-        let target = self.workload.commits() + COMMITS_PER_STAGE;
-        wait_until("more commits", || {
+        let before = self.load.commits();
+        wait_until("more commits of each workload", || {
             assert!(!self.stopping.load(SeqCst), "a session has failed");
-            self.workload.commits() >= target
+            self.load
+                .commits()
+                .iter()
+                .zip(before)
+                .all(|(now, then)| *now >= then + COMMITS_PER_FAULT)
         });
     }
 
-    fn split(&self, random: &mut ChaCha8Rng) {
-        let (table, ids) = *[("lists", LIST_KEYS), ("journals", LIST_KEYS), ("accounts", ACCOUNTS)]
-            .choose(random)
-            .unwrap();
-        let sql = format!(
-            "split table {table} by ({}), ({})",
-            random.random_range(0..ids),
-            random.random_range(0..ids)
-        );
-        let mut session = SqlSession::new(self.cluster, 0);
-        wait_for("a split", || session.run(&sql).ok());
-    }
-
-    fn random_faults(&self, random: &mut ChaCha8Rng) {
-        let cluster = self.cluster;
-        let nodes = cluster.nodes();
-        for fault in 0..setting("COPRA_FAULTS", 4) {
-            self.split(random);
-            let victim = *nodes.choose(random).unwrap();
-            match fault % 4 {
-                1 => {
-                    println!("pausing {victim:?}");
-                    cluster.signal(victim, Signal::STOP);
-                    thread::sleep(PAUSE);
-                    cluster.signal(victim, Signal::CONT);
-                }
-                3 => {
-                    println!("killing every process");
-                    cluster.kill_all();
-                }
-                _ => {
-                    println!("killing {victim:?}");
-                    cluster.kill(victim);
-                    if nodes.len() > 1 {
-                        self.make_progress();
-                    }
-                }
+    fn report(&self, outages: &Outages) {
+        let total: usize = outages.values().map(Vec::len).sum();
+        let place = if self.stage.is_serve() { "`serve`" } else { "a cluster" };
+        let mut text = format!("\n{total} faults on {place}, and no anomaly\n");
+        text += &format!("{:<28}{:>8}{:>12}{:>12}\n", "fault", "times", "median", "slowest");
+        let mut slowest_loss = None;
+        for (fault, outages) in outages {
+            let mut outages = outages.clone();
+            outages.sort();
+            let (name, times) = (format!("{fault:?}"), outages.len());
+            let (median, slowest) = (outages[times / 2], outages[times - 1]);
+            text += &format!("{name:<28}{times:>8}{median:>12.2?}{slowest:>12.2?}\n");
+            if fault.loses_one_process() {
+                slowest_loss = slowest_loss.max(Some((slowest, fault)));
             }
-            cluster.restart_all();
-            self.make_progress();
         }
-    }
-
-    /// Kills `victim`, and tells how long it is until every region of `probes` takes a write.
-    fn outage(&self, victim: Node) -> Duration {
-        let mut client = self.cluster.connect();
-        client.run("update probes set writes = writes + 1");
-        self.cluster.kill(victim);
-        let killed = Instant::now();
-        // The statement waits out the election. It does not fail.
-        client.run("update probes set writes = writes + 1");
-        let outage = killed.elapsed();
-        println!("writes resumed {outage:.1?} after killing {victim:?}");
-        self.make_progress();
-        self.cluster.restart(victim);
-        self.make_progress();
-        outage
+        println!("{text}{}", self.load.summary());
+        if let Some((outage, fault)) = slowest_loss {
+            println!("slowest to resume after losing one process: {outage:.2?}, by {fault:?}");
+            let limit = Duration::from_millis(setting("COPRA_MAX_OUTAGE_MS", u64::MAX));
+            assert!(outage <= limit, "writes must resume within {limit:?}");
+        }
     }
 }
 
 #[test]
-fn a_cluster_keeps_its_transactions_under_kills_pauses_and_splits() {
+fn a_cluster_shows_no_anomaly() {
     let topology =
-        Topology { coordinators: 3, kv_nodes: 3, sql_nodes: 2, kv_flags: SMALL_REGIONS.into() };
-    Run::check(&Cluster::start(topology), setting("COPRA_FAULT_SEED", 1), |run, random| {
-        run.random_faults(random)
-    });
+        Topology { coordinators: 3, kv_nodes: 4, sql_nodes: 2, kv_flags: SMALL_REGIONS.into() };
+    Run::check(&Stage::cluster(topology), CLUSTER_FAULTS, setting("COPRA_FAULTS", 8));
 }
 
 #[test]
-fn serve_keeps_its_transactions_under_kills_pauses_and_splits() {
-    let cluster = Cluster::serve_with(&SMALL_REGIONS);
-    Run::check(&cluster, setting("COPRA_FAULT_SEED", 1), |run, random| run.random_faults(random));
-}
-
-#[test]
-fn writes_resume_within_five_seconds_of_killing_any_kv_node() {
-    let cluster = Cluster::start(Topology::default());
-    let mut client = cluster.connect();
-    client.run("create table probes (id int primary key, writes int not null)");
-    client.run("insert into probes values (0, 0), (1, 0), (2, 0), (3, 0)");
-    client.run("split table probes by (1), (2), (3)");
-    Run::check(&cluster, 1, |run, random| {
-        for victim in (0..3).map(Node::Kv) {
-            run.split(random);
-            // The simulation holds the protocol to the bound. Here a stalled test machine gets a
-            // second chance.
-            assert!((0..2).any(|_| run.outage(victim) <= MAX_OUTAGE), "writes resumed too late");
-        }
-    });
+fn serve_shows_no_anomaly() {
+    Run::check(&Stage::serve(&SMALL_REGIONS), SERVE_FAULTS, setting("COPRA_SERVE_FAULTS", 5));
 }

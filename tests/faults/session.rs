@@ -1,107 +1,52 @@
-//! The workloads' steps as SQL over the MySQL protocol. Every method blocks.
+//! The steps of the bank and list workloads as SQL. Every method blocks.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use copra_compute::ErrorCode;
 
-use crate::support::{Client, Cluster, Reply, error_code};
-use crate::workloads::{
-    ACCOUNTS, Attempt, Failure, OPENING_BALANCE, Session, Transfer, is_merged, parse_numbers,
-};
-
-/// Errors that faults and contention explain, and after which nothing was committed. Two sessions
-/// may both find a list missing, and one then inserts a duplicate.
-const ABORTS: [ErrorCode; 4] = [
-    ErrorCode::LockDeadlock,
-    ErrorCode::LockWaitTimeout,
-    ErrorCode::DupEntry,
-    ErrorCode::Unavailable,
-];
-const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
-
-pub fn create_tables(client: &mut Client) {
-    client.run("create table lists (id int primary key, items text not null)");
-    client.run(
-        "create table journals (id int not null, items json) with (uniquemode=true) order by (id)",
-    );
-    client.run("create table accounts (id int primary key, balance bigint not null)");
-    client.run("create table ledger (id int primary key, payer int, payee int, amount int)");
-    let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, {OPENING_BALANCE})")).collect();
-    client.run(&format!("insert into accounts values {}", accounts.join(", ")));
-}
+use super::connection::Sql;
+use crate::workloads::{Attempt, Session, Transfer, is_merged, parse_numbers};
 
 fn tables_of(keys: &[u64]) -> Vec<&'static str> {
     let has = |merged| keys.iter().any(|key| is_merged(*key) == merged);
     [has(false).then_some("lists"), has(true).then_some("journals")].into_iter().flatten().collect()
 }
 
-/// Reconnects when it must. The workloads end a transaction at its first failure, so none goes on
-/// over a second connection.
-pub struct SqlSession<'a> {
-    cluster: &'a Cluster,
-    sql_node: usize,
-    client: Option<Client>,
+pub struct SqlSession<S> {
+    pub sql: S,
     /// Every third spills all that it writes.
     transactions: u64,
 }
 
-impl<'a> SqlSession<'a> {
-    pub fn new(cluster: &'a Cluster, sql_node: usize) -> Self {
-        Self { cluster, sql_node, client: None, transactions: 0 }
-    }
-
-    pub fn run(&mut self, sql: &str) -> Attempt<Reply> {
-        let client = match &mut self.client {
-            Some(client) => client,
-            None => {
-                self.client.insert(self.cluster.try_connect_to(self.sql_node).map_err(|error| {
-                    std::thread::sleep(RECONNECT_PAUSE);
-                    Failure { in_doubt: false, cause: error.to_string() }
-                })?)
-            }
-        };
-        client.try_run(sql).map_err(|error| {
-            let in_doubt = match error_code(&error).map(ErrorCode::from_number) {
-                None => {
-                    self.client = None;
-                    true
-                }
-                Some(ErrorCode::OutcomeUnknown) => true,
-                Some(code) if ABORTS.contains(&code) => false,
-                Some(_) => panic!("{sql}\nfailed in a way that no fault explains: {error}"),
-            };
-            Failure { in_doubt, cause: error.to_string() }
-        })
+impl<S: Sql> SqlSession<S> {
+    pub fn new(sql: S) -> Self {
+        Self { sql, transactions: 0 }
     }
 
     /// One statement, so that outside a transaction both tables are read at one snapshot.
     fn lists(&mut self, tables: &[&str], condition: &str) -> Attempt<BTreeMap<u64, Vec<u64>>> {
         let select = |table: &&str| format!("select id, concat(items) from {table} {condition}");
         let rows =
-            self.run(&tables.iter().map(select).collect::<Vec<_>>().join(" union all "))?.rows;
+            self.sql.run(&tables.iter().map(select).collect::<Vec<_>>().join(" union all "))?.rows;
         Ok(rows.iter().map(|row| (row[0].parse().unwrap(), parse_numbers(&row[1]))).collect())
     }
 }
 
 #[async_trait]
-impl Session for SqlSession<'_> {
+impl<S: Sql> Session for SqlSession<S> {
     async fn begin(&mut self) -> Attempt<()> {
         self.transactions += 1;
         let memory = if self.transactions.is_multiple_of(3) { "0" } else { "default" };
-        self.run(&format!("set copra_transaction_memory = {memory}"))?;
-        self.run("begin").map(drop)
+        self.sql.run(&format!("set copra_transaction_memory = {memory}"))?;
+        self.sql.run("begin").map(drop)
     }
 
     async fn commit(&mut self) -> Attempt<()> {
-        self.run("commit").map(drop)
+        self.sql.run("commit").map(drop)
     }
 
     async fn rollback(&mut self) {
-        if self.client.is_some() && self.run("rollback").is_err() {
-            self.client = None;
-        }
+        self.sql.rollback();
     }
 
     async fn read(&mut self, keys: &[u64]) -> Attempt<Vec<Vec<u64>>> {
@@ -120,14 +65,15 @@ impl Session for SqlSession<'_> {
     async fn append(&mut self, key: u64, element: u64) -> Attempt<()> {
         if is_merged(key) {
             return self
+                .sql
                 .run(&format!("insert into journals values ({key}, '[{element}]')"))
                 .map(drop);
         }
-        let updated = self.run(&format!(
+        let updated = self.sql.run(&format!(
             "update lists set items = concat(items, '{element},') where id = {key}"
         ))?;
         if updated.affected_rows == 0 {
-            self.run(&format!("insert into lists values ({key}, '{element},')"))?;
+            self.sql.run(&format!("insert into lists values ({key}, '{element},')"))?;
         }
         Ok(())
     }
@@ -140,21 +86,22 @@ impl Session for SqlSession<'_> {
     async fn add(&mut self, account: u64, amount: i64) -> Attempt<()> {
         let condition =
             if amount % 2 == 0 { format!("id = {account}") } else { format!("id + 0 = {account}") };
-        self.run(&format!("update accounts set balance = balance + {amount} where {condition}"))
+        self.sql
+            .run(&format!("update accounts set balance = balance + {amount} where {condition}"))
             .map(drop)
     }
 
     async fn record(&mut self, Transfer { id, from, to, amount }: Transfer) -> Attempt<()> {
-        self.run(&format!("insert into ledger values ({id}, {from}, {to}, {amount})")).map(drop)
+        self.sql.run(&format!("insert into ledger values ({id}, {from}, {to}, {amount})")).map(drop)
     }
 
     async fn balances(&mut self) -> Attempt<Vec<i64>> {
-        let rows = self.run("select balance from accounts order by id")?.rows;
+        let rows = self.sql.run("select balance from accounts order by id")?.rows;
         Ok(rows.iter().map(|row| row[0].parse().unwrap()).collect())
     }
 
     async fn ledger(&mut self) -> Attempt<Vec<Transfer>> {
-        let rows = self.run("select id, payer, payee, amount from ledger order by id")?.rows;
+        let rows = self.sql.run("select id, payer, payee, amount from ledger order by id")?.rows;
         let transfer = |row: &Vec<String>| Transfer {
             id: row[0].parse().unwrap(),
             from: row[1].parse().unwrap(),

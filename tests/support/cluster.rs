@@ -1,6 +1,7 @@
 //! A cluster of real processes, any of which can be killed and restarted.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -51,6 +52,8 @@ struct Member {
     main: Port,
     grpc: Port,
     flags: Mutex<Vec<String>>,
+    environment: Mutex<Vec<(&'static str, OsString)>>,
+    advertised: Mutex<Option<SocketAddr>>,
 }
 
 impl Cluster {
@@ -87,6 +90,8 @@ impl Cluster {
             main: Port::reserve(),
             grpc: Port::reserve(),
             flags: Mutex::default(),
+            environment: Mutex::default(),
+            advertised: Mutex::default(),
         };
         let members = nodes.into_iter().map(|node| (node, member())).collect();
         Cluster { members, kv_flags, dir: tempfile::tempdir().unwrap() }
@@ -153,6 +158,21 @@ impl Cluster {
         *self.members[&node].flags.lock() = flags.iter().map(ToString::to_string).collect();
     }
 
+    /// An environment variable of its own, from its next start on.
+    pub fn set_env(&self, node: Node, name: &'static str, value: impl Into<OsString>) {
+        self.members[&node].environment.lock().push((name, value.into()));
+    }
+
+    /// Has the others reach a coordinator or KV node at `addr`. Call it before any of them starts.
+    pub fn advertise(&self, node: Node, addr: SocketAddr) {
+        *self.members[&node].advertised.lock() = Some(addr);
+    }
+
+    /// The address by which the cluster knows a coordinator or KV node.
+    pub fn advertised_addr(&self, node: Node) -> SocketAddr {
+        self.members[&node].advertised.lock().unwrap_or(self.addr(node))
+    }
+
     /// `kill -9`. Does nothing to a node that is down.
     pub fn kill(&self, node: Node) {
         self.members[&node].process.lock().take();
@@ -206,7 +226,10 @@ impl Cluster {
         if !matches!(node, Node::Sql(_)) {
             command.arg("--data-dir").arg(self.data_dir(node));
         }
-        command.args(member.flags.lock().iter());
+        if let Some(addr) = *member.advertised.lock() {
+            command.args(["--advertise-addr", &addr.to_string()]);
+        }
+        command.args(member.flags.lock().iter()).envs(member.environment.lock().clone());
         let process = Process::start(&mut command, &self.log(node));
         *member.process.lock() = Some(process);
     }
@@ -223,9 +246,11 @@ impl Cluster {
 
     /// The value of `--coordinator`.
     pub fn coordinator_addrs(&self) -> String {
-        let coordinators =
-            self.members.iter().filter(|(node, _)| matches!(node, Node::Coordinator(_)));
-        coordinators.map(|(_, member)| member.main.addr.to_string()).collect::<Vec<_>>().join(",")
+        let coordinators = self.members.keys().filter(|node| matches!(node, Node::Coordinator(_)));
+        coordinators
+            .map(|node| self.advertised_addr(*node).to_string())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     fn sql_member(&self, index: usize) -> &Member {
@@ -236,7 +261,8 @@ impl Cluster {
         read(self.members[&node].process.lock().as_ref().expect("the node is down"))
     }
 
-    fn log(&self, node: Node) -> PathBuf {
+    /// What the node has logged, over all its starts.
+    pub fn log(&self, node: Node) -> PathBuf {
         self.dir.path().join(format!("{}.log", node.name()))
     }
 }

@@ -4,6 +4,7 @@
 //! transfer and no aborted one, and replaying it must give each balance exactly.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use rand::Rng;
@@ -26,6 +27,7 @@ pub struct Transfer {
 pub struct Bank {
     /// Indexed by id.
     transfers: Mutex<Vec<(Transfer, Outcome)>>,
+    snapshots: AtomicUsize,
     wrong_snapshots: Mutex<Vec<Vec<i64>>>,
 }
 
@@ -67,6 +69,7 @@ impl Bank {
     }
 
     fn audit(&self, balances: Vec<i64>) {
+        self.snapshots.fetch_add(1, SeqCst);
         if balances.len() as u64 != ACCOUNTS
             || balances.iter().sum::<i64>() != ACCOUNTS as i64 * OPENING_BALANCE
         {
@@ -76,6 +79,10 @@ impl Bank {
 
     pub fn commits(&self) -> usize {
         self.transfers.lock().iter().filter(|(_, outcome)| *outcome == Outcome::Committed).count()
+    }
+
+    pub fn snapshots(&self) -> usize {
+        self.snapshots.load(SeqCst)
     }
 
     pub fn check(&self, balances: &[i64], ledger: &[Transfer]) -> Result<(), String> {

@@ -122,6 +122,12 @@ impl Lists {
             .count()
     }
 
+    /// How many transactions have read a snapshot.
+    pub fn snapshots(&self) -> usize {
+        let reads = |txn: &&Transaction| txn.ops.iter().any(|op| matches!(op, Op::Read(..)));
+        self.history.lock().iter().filter(reads).count()
+    }
+
     pub fn check(&self, lists: &BTreeMap<u64, Vec<u64>>) -> Result<(), String> {
         let history = self.history.lock();
         checker::check(&history, lists).map_err(|violation| {

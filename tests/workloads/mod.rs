@@ -33,7 +33,7 @@ pub struct Failure {
 pub type Attempt<T> = Result<T, Failure>;
 
 impl Outcome {
-    fn of<T>(commit: &Attempt<T>) -> Self {
+    pub fn of<T>(commit: &Attempt<T>) -> Self {
         match commit {
             Ok(_) => Self::Committed,
             Err(Failure { in_doubt: true, .. }) => Self::Unknown,
@@ -90,8 +90,8 @@ impl Contents {
 /// Both workloads, for any number of sessions at once.
 #[derive(Default)]
 pub struct Workload {
-    bank: bank::Bank,
-    lists: lists::Lists,
+    pub bank: bank::Bank,
+    pub lists: lists::Lists,
 }
 
 impl Workload {
