@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -99,6 +100,14 @@ impl CopPlan {
         Self::deserialize(&mut reader).map_err(SqlError::internal)
     }
 
+    /// Whether the output is the same in whatever order the rows are scanned.
+    pub fn ignores_order(&self) -> bool {
+        let streams =
+            |step: &&CopStep| matches!(step, CopStep::Selection(_) | CopStep::Projection(_));
+        let first_other = self.steps.iter().find(|step| !streams(step));
+        matches!(first_other, Some(CopStep::Aggregation(totals)) if totals.ignores_order())
+    }
+
     /// If the plan ends in a limit, how many output rows, in scan order, complete a whole task.
     pub fn limit(&self) -> Option<u64> {
         let streams =
@@ -180,6 +189,15 @@ impl Pipeline {
             batch = super::batch::filter(&batch, &passes.into())?;
         }
         self.push_from(0, Some(batch))
+    }
+
+    /// Takes only the `chosen` rows of the scan's next batch.
+    pub fn push_where(&mut self, batch: RecordBatch, chosen: BooleanBuffer) -> Result<()> {
+        if self.operators.is_empty() || !chosen.has_true() {
+            return self.push_from(0, Some(super::batch::filter(&batch, &chosen.into())?));
+        }
+        let output = self.measure(0, |operator| operator.push_where(batch, chosen))?;
+        self.push_from(1, output)
     }
 
     /// Whether more input would change nothing, because a limit has been reached.

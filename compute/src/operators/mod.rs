@@ -16,6 +16,7 @@ mod top_n;
 mod window;
 
 use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 
 pub use aggregate::{
     AggregateCall, AggregateFunction, AggregateMode, Aggregation, Aggregator, StreamAggregator,
@@ -41,6 +42,15 @@ pub const BATCH_ROWS: usize = 8192;
 pub trait Operator: Send {
     /// Takes a batch that is not empty, and returns whatever output is ready, which may be.
     fn push(&mut self, batch: RecordBatch) -> Result<Option<RecordBatch>>;
+
+    /// Takes only the `chosen` rows of a batch, of which there is at least one.
+    fn push_where(
+        &mut self,
+        rows: RecordBatch,
+        chosen: BooleanBuffer,
+    ) -> Result<Option<RecordBatch>> {
+        self.push(batch::filter(&rows, &chosen.into())?)
+    }
 
     /// Returns the rest of the output. Nothing is pushed afterwards.
     fn finish(&mut self) -> Result<Option<RecordBatch>> {

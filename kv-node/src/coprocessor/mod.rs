@@ -23,7 +23,7 @@ use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use self::morsel::Program;
-use crate::storage::{Scanner, View};
+use crate::storage::{Morsel, Scanner, View};
 
 /// Morsels start small, so that a short scan still uses several cores, and grow until the cost of
 /// setting one up no longer shows. In uncompressed bytes.
@@ -122,15 +122,17 @@ impl Run {
         while self.running.len() < self.max_running
             && let Some(scanner) = &mut self.scanner
         {
-            let morsel = scanner.next_morsel(self.morsel_bytes);
+            let may_run_inline = std::mem::take(&mut self.may_run_inline);
+            let wanted = self.rows_wanted.map(|wanted| wanted.saturating_add(self.rows_to_skip));
+            let short = may_run_inline.then(|| short_morsel(scanner, wanted)).flatten();
+            let is_short = short.is_some();
+            let morsel = short.unwrap_or_else(|| scanner.next_morsel(self.morsel_bytes));
             let resume = scanner.resume_key();
             if resume.is_none() {
                 self.scanner = None;
             }
             let skip = self.rows_to_skip;
-            let page = if std::mem::take(&mut self.may_run_inline)
-                && morsel.is_within(MAX_INLINE_VERSIONS)
-            {
+            let page = if is_short || (may_run_inline && morsel.is_within(MAX_INLINE_VERSIONS)) {
                 future::ready(self.program.run(morsel, skip)).boxed()
             } else {
                 let program = self.program.clone();
@@ -139,4 +141,13 @@ impl Run {
             self.running.push_back((page, resume));
         }
     }
+}
+
+/// The whole scan if it is short, or else a start of it that is likely to have the `wanted` rows.
+fn short_morsel(scanner: &mut Scanner, wanted: Option<u64>) -> Option<Morsel> {
+    scanner.rest_if_within(MAX_INLINE_VERSIONS).or_else(|| {
+        // Twice as many leave room for deleted and filtered rows.
+        let rows = wanted?.saturating_mul(2).clamp(1, MAX_INLINE_VERSIONS as u64);
+        scanner.next_rows_if_within(rows as usize, MAX_INLINE_VERSIONS)
+    })
 }

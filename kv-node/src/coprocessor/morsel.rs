@@ -7,7 +7,7 @@ use copra_proto::coprocessor::{Condition, OperatorStats, Page, TaskError};
 use copra_proto::kv::Reason;
 use tokio::time::Instant;
 
-use crate::storage::{IntegerBounds, Morsel, ScanColumn, StorageError};
+use crate::storage::{IntegerBounds, MaskedBatch, Morsel, ScanColumn, StorageError};
 
 /// A decoded plan.
 pub(super) struct Program {
@@ -57,16 +57,31 @@ impl Program {
     }
 
     fn run_plan(&self, plan: &CopPlan, morsel: &Morsel) -> Result<Page, TaskError> {
+        if plan.ignores_order() {
+            return Self::feed(plan, &mut morsel.masked_batches(&self.columns, &self.bounds));
+        }
+        let batches = morsel.batches(&self.columns, &self.bounds);
+        Self::feed(plan, &mut batches.map(|rows| Ok(MaskedBatch { rows: rows?, visible: None })))
+    }
+
+    fn feed(
+        plan: &CopPlan,
+        batches: &mut dyn Iterator<Item = Result<MaskedBatch, StorageError>>,
+    ) -> Result<Page, TaskError> {
         let mut pipeline = Pipeline::new(plan).map_err(sql_error)?;
         let mut scan = OperatorStats::default();
-        let mut batches = morsel.batches(&self.columns, &self.bounds);
         while !pipeline.is_satisfied() {
             let started = Instant::now();
             let batch = batches.next().transpose().map_err(storage_error)?;
             scan.nanos += started.elapsed().as_nanos() as u64;
-            let Some(batch) = batch else { break };
-            scan.rows += batch.num_rows() as u64;
-            pipeline.push(batch).map_err(sql_error)?;
+            let Some(MaskedBatch { rows, visible }) = batch else { break };
+            let seen = visible.as_ref().map_or(rows.num_rows(), |mask| mask.count_set_bits());
+            scan.rows += seen as u64;
+            match visible {
+                Some(visible) => pipeline.push_where(rows, visible),
+                None => pipeline.push(rows),
+            }
+            .map_err(sql_error)?;
         }
 
         let output = pipeline.finish().map_err(sql_error)?;

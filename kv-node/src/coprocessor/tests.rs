@@ -7,7 +7,7 @@ use copra_compute::codec::operand::Change;
 use copra_compute::operators::{
     AggregateCall, AggregateFunction, AggregateMode, Aggregation, CopPlan, CopScan, CopStep,
 };
-use copra_compute::{Cell, DataType, EvalContext, Expr};
+use copra_compute::{Cell, DataType, Decimal, EvalContext, Expr, Value};
 use copra_proto::coprocessor::{Page, PageStream, Task, TaskError};
 use copra_proto::env::{Env, Job, Platform, Pool};
 use copra_proto::ids::Timestamp;
@@ -16,6 +16,7 @@ use copra_proto::metadata::KeyRange;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 
+use crate::storage::Kind;
 use crate::storage::tests::{Fixture, insert, int_column, key};
 
 const ROWS: i64 = 2000;
@@ -218,7 +219,49 @@ fn a_short_or_empty_range_needs_no_other_thread() {
     assert!(first_column(&pages).into_iter().eq(1000..1020));
     let pages = harness.pages(KeyRange::new(key(2, 0), ""), false, Vec::new());
     assert_eq!((pages.len(), first_column(&pages)), (1, Vec::new()));
+    let pages = harness.pages(KeyRange::new(key(1, 70), ""), false, vec![CopStep::Limit(7)]);
+    assert!(first_column(&pages).into_iter().eq(70..77));
+    let pages = harness.pages(KeyRange::new("", key(1, 95)), true, vec![CopStep::Limit(7)]);
+    assert!(first_column(&pages).into_iter().eq((88..95).rev()));
     assert_eq!(harness.jobs(), 0);
+}
+
+#[test]
+fn a_short_range_caches_nothing_of_the_row_store() {
+    let harness = Harness::new();
+    let cached = harness.fixture.storage.cache_bytes();
+    let steps = vec![CopStep::Selection(compare(1, "eq", 2))];
+    let pages = harness.pages(KeyRange::new(key(1, 98), key(1, 103)), false, steps);
+    assert_eq!((first_column(&pages), harness.fixture.storage.cache_bytes()), (vec![100], cached));
+}
+
+#[test]
+fn hidden_rows_reach_neither_a_total_nor_an_expression() {
+    let fixture = Fixture::new();
+    let huge = |id: &u64| id % 8 == 3;
+    (0..320).for_each(|id| fixture.put(10, [id], if huge(&id) { i64::MAX } else { 1 }));
+    fixture.flush();
+    fixture.put(15, (0..320).filter(huge), 2);
+    fixture.write(20, [3, 4], Kind::Delete, 0);
+    let harness = Harness { fixture, platform: Arc::default(), skip: None };
+    let value = Expr::column(1, DataType::bigint());
+    for (summand, expected) in
+        [(value, 279 + 39 * 2_i64), (compare(1, "plus", 1), 279 * 2 + 39 * 3)]
+    {
+        let calls = [(AggregateFunction::Count, vec![]), (AggregateFunction::Sum, vec![summand])];
+        let calls =
+            calls.map(|(function, args)| AggregateCall::new(function, args, false).unwrap());
+        let totals =
+            Aggregation { group_by: Vec::new(), calls: calls.into(), mode: AggregateMode::Partial };
+        let sum_type = totals.output_types().remove(1);
+        let pages = harness.pages(KeyRange::all(), false, vec![CopStep::Aggregation(totals)]);
+        let sums = pages
+            .iter()
+            .flat_map(|page| &page.batches)
+            .map(|batch| Value::from_array(batch.column(1), 0, &sum_type).as_decimal().unwrap());
+        assert_eq!(sums.reduce(|a, b| a.checked_add(&b).unwrap()), Some(Decimal::from(expected)));
+        assert_eq!((first_column(&pages).iter().sum::<i64>(), rows_scanned(&pages)), (318, 318));
+    }
 }
 
 #[test]

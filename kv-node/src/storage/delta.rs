@@ -2,7 +2,7 @@
 //!
 //! It is the same for every read that is later than all the window's commits, and pages never
 //! change, so it is cached: a repeated scan compares no keys and folds nothing. A lone clean page
-//! needs no merge at all.
+//! needs no merge at all, and a page beneath a few newer rows is patched instead.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,6 +20,7 @@ use super::error::Result;
 use super::merge::{self, Place, Segment, Visible};
 use super::page::Keys;
 use super::part::{Page, PageId, Rows};
+use super::patch::{Masked, Patch};
 use super::version::Kind;
 use super::window::Window;
 
@@ -28,10 +29,20 @@ const MIN_CACHED_VERSIONS: usize = if cfg!(test) { 8 } else { 256 };
 /// About how many times their encoding rows take, with their columns.
 const FOLDED_MEMORY_FACTOR: usize = 3;
 
+/// The order in which a reader needs the rows of a window.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Order {
+    ByKey,
+    Any,
+}
+
+#[derive(Default)]
 pub(super) struct Delta {
-    /// In key order. The source after the window's last page is `folded`.
+    /// The source after the window's last page is `folded`.
     pub segments: Vec<Segment>,
     pub folded: Option<Arc<Folded>>,
+    /// Further rows, only in [`Order::Any`].
+    pub masked: Option<Masked>,
 }
 
 /// The rows of a window whose newest version is a merge operand.
@@ -43,36 +54,80 @@ pub(super) struct Folded {
 
 impl Delta {
     /// For a read at `ts`. Takes the pages that play no part out of the window.
-    pub fn of(window: &mut Window, ts: Timestamp) -> Result<Arc<Self>> {
+    pub fn of(window: &mut Window, ts: Timestamp, order: Order) -> Result<Arc<Self>> {
+        let spans = merge::drop_idle_pages(window, ts)?;
+        let window = &*window;
+        Self::cached(window, ts, order, || {
+            let Some(patch) = Patch::of(window, &spans, ts)? else {
+                return Self::merge(window, ts);
+            };
+            let versions = patch.versions();
+            let delta = match order {
+                Order::ByKey => Self { segments: patch.in_key_order(), ..Self::default() },
+                Order::Any => {
+                    let (anchor, segments) = patch.in_any_order();
+                    Self { segments, folded: None, masked: Some(anchor) }
+                }
+            };
+            Ok((delta, versions))
+        })
+    }
+
+    /// In key order, for a window without idle pages.
+    pub fn by_merging(window: &Window, ts: Timestamp) -> Result<Arc<Self>> {
+        Self::cached(window, ts, Order::ByKey, || Self::merge(window, ts))
+    }
+
+    /// `work_out` also says how many versions it went through.
+    fn cached(
+        window: &Window,
+        ts: Timestamp,
+        order: Order,
+        work_out: impl FnOnce() -> Result<(Self, usize)>,
+    ) -> Result<Arc<Self>> {
         if let Some(segments) = merge::visible_unread(window, ts)? {
-            return Ok(Arc::new(Self { segments, folded: None }));
+            return Ok(Arc::new(Self { segments, ..Self::default() }));
         }
         let cache = &window.pages[0].part.resources.cache;
         let lasting = |page: &Page| page.info().summary.max_ts <= ts && !page.part.is_transient();
-        let key = window.pages.iter().all(lasting).then(|| DeltaKey::of(window));
+        let key = window.pages.iter().all(lasting).then(|| DeltaKey::of(window, order));
         if let Some(delta) = key.as_ref().and_then(|key| cache.delta(key)) {
             return Ok(delta);
         }
-        let mut visible = merge::visible(window, ts)?;
-        let folded = (!visible.chains.is_empty()).then(|| Folded::of(window, &visible));
-        let folded = folded.transpose()?.map(Arc::new);
-        visible.segments.shrink_to_fit();
-        let delta = Arc::new(Self { segments: visible.segments, folded });
-        if let Some(key) = key.filter(|_| visible.versions >= MIN_CACHED_VERSIONS) {
-            cache.insert_delta(key, delta.clone());
-        }
+        let (mut delta, versions) = work_out()?;
+        let Some(key) = key.filter(|_| versions >= MIN_CACHED_VERSIONS) else {
+            return Ok(Arc::new(delta));
+        };
+        delta.segments.shrink_to_fit();
+        let delta = Arc::new(delta);
+        cache.insert_delta(key, delta.clone());
         Ok(delta)
     }
 
+    fn merge(window: &Window, ts: Timestamp) -> Result<(Self, usize)> {
+        let visible = merge::visible(window, ts)?;
+        let folded = (!visible.chains.is_empty()).then(|| Folded::of(window, &visible));
+        let folded = folded.transpose()?.map(Arc::new);
+        Ok((Self { segments: visible.segments, folded, masked: None }, visible.versions))
+    }
+
+    /// The position of the page that has all the rows, if there is one.
+    pub fn only_source(&self) -> Option<usize> {
+        let source = self.segments.first().filter(|_| self.folded.is_none())?.source();
+        self.segments.iter().all(|segment| segment.source() == source).then_some(source)
+    }
+
     pub fn rows(&self) -> usize {
-        self.segments.iter().map(|segment| segment.rows().len()).sum()
+        let masked = self.masked.as_ref().map_or(0, |masked| masked.visible.count_set_bits());
+        masked + self.segments.iter().map(|segment| segment.rows().len()).sum::<usize>()
     }
 
     pub fn heap_bytes(&self) -> usize {
         let folded = self.folded.as_ref().map_or(0, |folded| {
             folded.keys.heap_bytes() + folded.values.values().len() * FOLDED_MEMORY_FACTOR
         });
-        size_of_val(&*self.segments) + folded
+        let mask = self.masked.as_ref().map_or(0, |masked| masked.visible.inner().capacity());
+        size_of_val(&*self.segments) + folded + mask
     }
 }
 
@@ -121,12 +176,13 @@ pub(super) struct DeltaKey {
     start: SmallVec<[u8; 24]>,
     end: Option<SmallVec<[u8; 24]>>,
     pages: SmallVec<[PageId; 4]>,
+    order: Order,
 }
 
 impl DeltaKey {
-    fn of(window: &Window) -> Self {
+    fn of(window: &Window, order: Order) -> Self {
         let pages = window.pages.iter().map(|page| page.id()).collect();
-        Self { start: window.start.into(), end: window.end.map(Into::into), pages }
+        Self { start: window.start.into(), end: window.end.map(Into::into), pages, order }
     }
 
     pub fn heap_bytes(&self) -> usize {

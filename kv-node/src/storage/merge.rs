@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use copra_proto::ids::Timestamp;
+use smallvec::SmallVec;
 
 use super::chain::Chain;
 use super::error::Result;
@@ -66,10 +67,8 @@ pub(super) struct Visible {
     pub versions: usize,
 }
 
-/// The puts that a read at `ts` sees, if that needs no merge. Takes the pages that play no part out
-/// of the window.
-pub(super) fn visible_unread(window: &mut Window, ts: Timestamp) -> Result<Option<Vec<Segment>>> {
-    drop_idle_pages(window, ts)?;
+/// The puts that a read at `ts` sees, if that needs no merge.
+pub(super) fn visible_unread(window: &Window, ts: Timestamp) -> Result<Option<Vec<Segment>>> {
     let all_puts = |page: Page| page.info().clean && page.info().summary.max_ts <= ts;
     let only_deletes = |page: &Page| page.info().summary.deletes == page.info().summary.versions;
     Ok(match window.pages[..] {
@@ -137,24 +136,30 @@ pub(super) fn all_versions(window: &Window) -> Result<Vec<Segment>> {
     Ok(segments)
 }
 
+/// For each page of a window, its rows there, if they were found without decoding anything.
+pub(super) type Spans = SmallVec<[Option<Range<usize>>; 8]>;
+
+/// Takes the pages that play no part in a read at `ts` out of the window.
+///
 /// A sparse page of the row store spans many windows in which it has no key. Finding that out is
 /// cheap, and spares decoding the keys of the run beneath it.
-fn drop_idle_pages(window: &mut Window, ts: Timestamp) -> Result<()> {
+pub(super) fn drop_idle_pages(window: &mut Window, ts: Timestamp) -> Result<Spans> {
     window.pages.retain(|page| page.info().summary.matters_at(ts));
-    for index in (0..window.pages.len()).rev() {
-        let page = window.pages[index];
-        if window.pages.len() > 1
-            && page.part.run().is_none()
-            && rows_within(window, page)?.is_empty()
-        {
-            window.pages.remove(index);
+    let mut spans = Spans::new();
+    while let Some(&page) = window.pages.get(spans.len()) {
+        let is_cheap = window.pages.len() > 1 && page.part.run().is_none();
+        match is_cheap.then(|| rows_within(window, page)).transpose()? {
+            Some(rows) if rows.is_empty() => {
+                window.pages.remove(spans.len());
+            }
+            rows => spans.push(rows),
         }
     }
-    Ok(())
+    Ok(spans)
 }
 
 /// Reads the page's keys only if it sticks out of the window.
-fn rows_within(window: &Window, page: Page) -> Result<Range<usize>> {
+pub(super) fn rows_within(window: &Window, page: Page) -> Result<Range<usize>> {
     let cut_start = &page.info().first_key[..] < window.start;
     let cut_end = window.end.filter(|end| &page.info().last_key[..] >= *end);
     if !cut_start && cut_end.is_none() {

@@ -11,6 +11,7 @@ use copra_proto::ids::Timestamp;
 use copra_proto::metadata::KeyRange;
 
 use super::cache::Cached;
+use super::ranks::Ranks;
 use super::version::{Keyspace, Kind, Version};
 
 /// Larger pages scan faster; smaller ones make a point read that misses the cache cheaper.
@@ -98,6 +99,7 @@ pub(super) struct Keys {
     array: BinaryArray,
     /// Set if all have one length, as integer keys do. A search then touches no offsets.
     width: Option<usize>,
+    ranks: Option<Ranks>,
 }
 
 impl Keys {
@@ -106,7 +108,10 @@ impl Keys {
         let width = offsets.get(1).copied().filter(|width| {
             offsets[0] == 0 && offsets.windows(2).all(|pair| pair[1] - pair[0] == *width)
         });
-        Self { width: width.map(|width| width as usize), array }
+        let width = width.map(|width| width as usize);
+        let ranks =
+            width.and_then(|width| Ranks::new(&array.values()[..array.len() * width], width));
+        Self { array, width, ranks }
     }
 
     pub fn array(&self) -> &BinaryArray {
@@ -128,7 +133,15 @@ impl Keys {
 
     /// The first row whose key is not below `key`.
     pub fn lower_bound(&self, key: &[u8]) -> usize {
-        partition_point(0, self.len(), |row| compare(self.get(row), key).is_lt())
+        match self.rank(key) {
+            Some((row, _)) => row,
+            None => partition_point(0, self.len(), |row| compare(self.get(row), key).is_lt()),
+        }
+    }
+
+    #[inline(always)]
+    fn rank(&self, key: &[u8]) -> Option<(usize, bool)> {
+        self.ranks.as_ref()?.find(key)
     }
 
     pub fn rows_in(&self, range: &KeyRange) -> Range<usize> {
@@ -139,7 +152,19 @@ impl Keys {
     /// As [`Self::lower_bound`] within `from..to`, in time logarithmic in the distance from `from`.
     #[inline]
     pub fn seek(&self, from: usize, to: usize, key: &[u8]) -> usize {
-        gallop(from, to, |row| compare(self.get(row), key).is_lt())
+        match self.rank(key) {
+            Some((row, _)) => row.max(from).min(to),
+            None => gallop(from, to, |row| compare(self.get(row), key).is_lt()),
+        }
+    }
+
+    /// As [`Self::seek`] for a key that belongs within `from..=to`, and whether that row has it.
+    #[inline(always)]
+    pub fn find(&self, from: usize, to: usize, key: &[u8]) -> (usize, bool) {
+        self.rank(key).unwrap_or_else(|| {
+            let row = self.seek(from, to, key);
+            (row, row < to && compare(self.get(row), key).is_eq())
+        })
     }
 
     /// The row after the last version of the key at `row`.
@@ -213,7 +238,7 @@ pub(super) struct Origins {
 
 impl Cached for Keys {
     fn heap_bytes(&self) -> usize {
-        self.array.get_buffer_memory_size()
+        self.array.get_buffer_memory_size() + self.ranks.as_ref().map_or(0, Ranks::heap_bytes)
     }
 }
 

@@ -20,8 +20,10 @@ use super::version::{Kind, Version, Write};
 
 /// A reader lets the writer in after this many lookups.
 const LOOKUPS_PER_LOCK: usize = 256;
-/// A scan that meets more keys than this reads a chunk of the whole map, which later scans share.
+/// A scan that meets more keys than this, and more than one in so many of the entries, reads a chunk
+/// of the whole map, which later scans share.
 const MAX_EXCERPT_KEYS: usize = 16;
+const MAX_EXCERPT_SHARE: usize = 8;
 
 pub(super) struct Entry {
     number: usize,
@@ -112,7 +114,8 @@ impl Recent {
         let in_range = histories
             .range::<[u8], _>((Bound::Included(&range.start[..]), Bound::Unbounded))
             .take_while(|(key, _)| range.ends_after(key));
-        if in_range.clone().nth(MAX_EXCERPT_KEYS).is_none() {
+        let most = MAX_EXCERPT_KEYS.max(watermark / MAX_EXCERPT_SHARE);
+        if in_range.clone().nth(most).is_none() {
             return build(watermark, in_range).finish(Body::Excerpt, resources);
         }
         drop(histories);

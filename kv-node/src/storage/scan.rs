@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use copra_compute::PhysicalType;
 use copra_compute::codec::row::{ColumnId, ColumnSpec};
@@ -15,8 +16,9 @@ use copra_proto::metadata::KeyRange;
 use smallvec::SmallVec;
 
 use super::cells::ColumnKey;
-use super::delta::Delta;
+use super::delta::{Delta, Order};
 use super::error::Result;
+use super::merge::Segment;
 use super::part::{Page, Part, Rows};
 use super::selection::Selection;
 use super::view::View;
@@ -67,7 +69,7 @@ impl View {
                 break;
             }
             let mut selection = Selection::default();
-            let delta = Delta::of(&mut window, ts)?;
+            let delta = Delta::of(&mut window, ts, Order::ByKey)?;
             selection.add(&window, &delta, delta.segments.iter().copied());
             let keys = selection.keys()?;
             let rows = selection.rows()?;
@@ -113,8 +115,8 @@ struct Source {
 }
 
 impl Source {
-    fn delta(&self, window: &mut Window) -> Result<Arc<Delta>> {
-        let delta = Delta::of(window, self.ts)?;
+    fn delta(&self, window: &mut Window, order: Order) -> Result<Arc<Delta>> {
+        let delta = Delta::of(window, self.ts, order)?;
         if let Some(folded) = &delta.folded {
             self.rows_folded.fetch_add(folded.keys.len() as u64, Ordering::Relaxed);
         }
@@ -134,16 +136,65 @@ pub struct Morsel {
     source: Arc<Source>,
     /// In the order of the scan.
     ranges: Vec<KeyRange>,
+    /// It has so few rows that nothing is worth doing for their whole pages.
+    is_short: bool,
+}
+
+/// Rows of a scan in no particular order.
+pub struct MaskedBatch {
+    pub rows: RecordBatch,
+    /// The rows that the reader sees, if not all. The others must have no effect.
+    pub visible: Option<BooleanBuffer>,
 }
 
 impl Scanner {
+    /// All that is left, if that is known to hold at most `limit` versions without reading anything.
+    pub fn rest_if_within(&mut self, limit: usize) -> Option<Morsel> {
+        if self.ranges.len() > limit {
+            return None;
+        }
+        let morsel = self.short_morsel(self.ranges.iter().rev().cloned().collect(), limit)?;
+        self.ranges.clear();
+        Some(morsel)
+    }
+
+    /// A next stretch that ends within its first window, after about `rows` rows of the densest page,
+    /// if that is known to hold at most `limit` versions without reading anything.
+    pub fn next_rows_if_within(&mut self, rows: usize, limit: usize) -> Option<Morsel> {
+        let Source { parts, reverse, .. } = &*self.source;
+        let range = self.ranges.last()?;
+        let window = Windows::new(parts, range, *reverse).next()?;
+        let cuts = window.pages.iter().filter_map(|page| {
+            let keys = page.cached_keys()?;
+            let row = match *reverse {
+                true => {
+                    window.end.map_or(keys.len(), |end| keys.lower_bound(end)).checked_sub(rows)?
+                }
+                false => keys.lower_bound(window.start) + rows,
+            };
+            (row < keys.len()).then(|| Bytes::copy_from_slice(keys.get(row)))
+        });
+        let cut = if *reverse { cuts.max() } else { cuts.min() };
+        let cut = cut.filter(|cut| *cut > range.start && range.ends_after(cut))?;
+        let (taken, left) = cut_at(range, cut, *reverse);
+        drop(window);
+        let morsel = self.short_morsel(vec![taken], limit)?;
+        *self.ranges.last_mut()? = left;
+        Some(morsel)
+    }
+
+    fn short_morsel(&self, ranges: Vec<KeyRange>, limit: usize) -> Option<Morsel> {
+        let morsel = Morsel { source: self.source.clone(), ranges, is_short: true };
+        morsel.is_within(limit).then_some(morsel)
+    }
+
     /// The next stretch, of about `target_bytes` uncompressed but at least one window. Once the
     /// scan is finished it is empty.
     pub fn next_morsel(&mut self, target_bytes: u64) -> Morsel {
         let Source { parts, reverse, .. } = &*self.source;
         let mut ranges = Vec::new();
         let mut bytes = 0;
-        let mut previous = SmallVec::<[_; 4]>::new();
+        let mut previous = SmallVec::<[_; 8]>::new();
         while let Some(range) = self.ranges.pop() {
             let mut cut = None;
             for window in Windows::new(parts, &range, *reverse) {
@@ -154,23 +205,24 @@ impl Scanner {
                     break;
                 }
                 let opened = window.pages.iter().filter(|page| !previous.contains(&page.id()));
-                bytes += WINDOW_COST_BYTES + opened.map(|p| p.info().summary.bytes).sum::<u64>();
+                let opened = opened.map(|page| page.info().summary.bytes);
+                // Sparse pages reach into many morsels, and would fill each with its first window.
+                let cost = if bytes == 0 { opened.max().unwrap_or(0) } else { opened.sum() };
+                bytes += WINDOW_COST_BYTES + cost;
                 previous = window.pages.iter().map(|page| page.id()).collect();
             }
             let Some(cut) = cut else {
                 ranges.push(range);
                 continue;
             };
-            let below = KeyRange::new(range.start.clone(), cut.clone());
-            let above = KeyRange::new(cut.clone(), range.end.clone());
-            let (taken, left) = if *reverse { (above, below) } else { (below, above) };
+            let (taken, left) = cut_at(&range, cut, *reverse);
             if left != range {
                 ranges.push(taken);
             }
             self.ranges.push(left);
             break;
         }
-        Morsel { source: self.source.clone(), ranges }
+        Morsel { source: self.source.clone(), ranges, is_short: false }
     }
 
     /// Where the morsels so far end: the keys from this one up are left, or in reverse those below
@@ -178,6 +230,33 @@ impl Scanner {
     pub fn resume_key(&self) -> Option<Bytes> {
         let next = self.ranges.last()?;
         Some(if self.source.reverse { &next.end } else { &next.start }.clone())
+    }
+}
+
+/// The piece of `range` that a scan meets before `cut`, and the rest.
+fn cut_at(range: &KeyRange, cut: Bytes, reverse: bool) -> (KeyRange, KeyRange) {
+    let below = KeyRange::new(range.start.clone(), cut.clone());
+    let above = KeyRange::new(cut, range.end.clone());
+    if reverse { (above, below) } else { (below, above) }
+}
+
+/// Whether a segment may have rows within `bounds`. Pages are ruled out after the merge, in which
+/// they still hide older versions.
+fn usefulness(window: &Window, bounds: &[IntegerBounds]) -> impl Fn(&Segment) -> bool + use<> {
+    let useful = |page: &Page| !bounds.iter().any(|bounds| bounds.rule_out(*page));
+    let useful: SmallVec<[bool; 16]> = window.pages.iter().map(useful).collect();
+    move |segment| useful.get(segment.source()).is_none_or(|useful| *useful)
+}
+
+fn is_full(selection: &Selection) -> bool {
+    selection.len >= MIN_BATCH_ROWS || selection.page_bytes >= MAX_BATCH_PAGE_BYTES
+}
+
+/// The delta's one stretch of rows, if it is long enough to pass as a batch of its own, uncopied.
+fn long_stretch(delta: &Delta) -> Option<Segment> {
+    match delta.segments[..] {
+        [only] if only.rows().len() >= MIN_BATCH_ROWS => Some(only),
+        _ => None,
     }
 }
 
@@ -210,7 +289,7 @@ impl Morsel {
         let mut left = Vec::new();
         'counting: for (index, range) in self.ranges.iter().enumerate() {
             for mut window in Windows::new(parts, range, *reverse) {
-                let rows = self.source.delta(&mut window)?.rows() as u64;
+                let rows = self.source.delta(&mut window, Order::Any)?.rows() as u64;
                 if skipped + rows > limit {
                     left = self.ranges[index..].to_vec();
                     match *reverse {
@@ -239,27 +318,21 @@ impl Morsel {
         let mut windows = self.windows();
         let mut held: Option<(Window, Arc<Delta>)> = None;
         let mut next_batch = move || {
-            let mut selection = Selection::default();
-            while selection.len < MIN_BATCH_ROWS && selection.page_bytes < MAX_BATCH_PAGE_BYTES {
+            let mut selection = Selection::new(self.is_short);
+            while !is_full(&selection) {
                 let (window, delta) = match held.take() {
                     Some(held) => held,
                     None => {
                         let Some(mut window) = windows.next() else { break };
-                        let delta = self.source.delta(&mut window)?;
+                        let delta = self.source.delta(&mut window, Order::ByKey)?;
                         (window, delta)
                     }
                 };
-                if selection.len > 0
-                    && matches!(delta.segments[..], [only] if only.rows().len() >= MIN_BATCH_ROWS)
-                {
+                if selection.len > 0 && long_stretch(&delta).is_some() {
                     held = Some((window, delta));
                     break;
                 }
-                // Pages are ruled out after the merge, in which they still hide older versions.
-                let useful = |page: &Page| !bounds.iter().any(|bounds| bounds.rule_out(*page));
-                let useful: SmallVec<[bool; 8]> = window.pages.iter().map(useful).collect();
-                let is_useful = |source: usize| useful.get(source).is_none_or(|useful| *useful);
-                let segments = delta.segments.iter().copied().filter(|s| is_useful(s.source()));
+                let segments = delta.segments.iter().copied().filter(usefulness(&window, bounds));
                 if reverse {
                     selection.add(&window, &delta, segments.rev());
                 } else {
@@ -267,6 +340,41 @@ impl Morsel {
                 }
             }
             (selection.len > 0).then(|| selection.into_batch(columns, reverse)).transpose()
+        };
+        std::iter::from_fn(move || next_batch().transpose())
+    }
+
+    /// As [`Self::batches`], for a reader to whom order means nothing. A page beneath scattered
+    /// writes passes uncopied, with a mask, and the new rows follow in batches of their own.
+    pub fn masked_batches<'a>(
+        &'a self,
+        columns: &'a [ScanColumn],
+        bounds: &'a [IntegerBounds],
+    ) -> impl Iterator<Item = Result<MaskedBatch>> + 'a {
+        let mut windows = self.windows();
+        let mut loose = Selection::new(self.is_short);
+        let mut next_batch = move || -> Result<Option<MaskedBatch>> {
+            while !is_full(&loose)
+                && let Some(mut window) = windows.next()
+            {
+                let delta = self.source.delta(&mut window, Order::Any)?;
+                let is_useful = usefulness(&window, bounds);
+                let masked = delta.masked.as_ref();
+                let alone = masked.map(|masked| masked.rows).or_else(|| long_stretch(&delta));
+                if masked.is_some() || alone.is_none() {
+                    loose.add(&window, &delta, delta.segments.iter().copied().filter(&is_useful));
+                }
+                if let Some(alone) = alone.filter(&is_useful) {
+                    let mut selection = Selection::new(self.is_short);
+                    selection.add(&window, &delta, [alone].into_iter());
+                    let visible = masked.map(|masked| masked.visible.clone());
+                    let rows = selection.into_batch(columns, false)?;
+                    return Ok(Some(MaskedBatch { rows, visible }));
+                }
+            }
+            let selection = std::mem::replace(&mut loose, Selection::new(self.is_short));
+            let rows = (selection.len > 0).then(|| selection.into_batch(columns, false));
+            Ok(rows.transpose()?.map(|rows| MaskedBatch { rows, visible: None }))
         };
         std::iter::from_fn(move || next_batch().transpose())
     }

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, Scalar, UInt32Array};
 use arrow_select::take::take_arrays;
 use arrow_select::zip::zip;
@@ -19,11 +20,18 @@ use super::merge::Segment;
 use super::page::Keys;
 use super::part::{Page, Rows};
 use super::scan::ScanColumn;
+use super::version::Kind;
 use super::window::Window;
 
 enum Source<'a> {
     Stored(Page<'a>),
     Folded(Arc<Folded>),
+}
+
+impl Source<'_> {
+    fn is_row_store(&self) -> bool {
+        matches!(self, Self::Stored(page) if page.part.run().is_none())
+    }
 }
 
 /// Rows chosen from one or more windows.
@@ -34,9 +42,15 @@ pub(super) struct Selection<'a> {
     segments: Vec<Segment>,
     pub len: usize,
     pub page_bytes: u64,
+    /// Whether to decode only the chosen rows of the row store, and not their pages for the cache.
+    is_short: bool,
 }
 
 impl<'a> Selection<'a> {
+    pub fn new(is_short: bool) -> Self {
+        Self { is_short, ..Self::default() }
+    }
+
     /// `segments` are some of the window's `delta`.
     pub fn add(
         &mut self,
@@ -132,9 +146,12 @@ impl<'a> Selection<'a> {
         }
         let key_of = |spec: &ColumnSpec| ColumnKey { id: spec.id, physical: spec.ty.physical() };
         let wanted: SmallVec<[_; 8]> = specs.iter().map(|spec| key_of(spec)).collect();
-        let pages = self.sources.iter().map(|source| match source {
-            Source::Stored(page) => page.projection(&wanted),
-            Source::Folded(folded) => folded.cells(),
+        let excerpt = if self.is_short { self.excerpt(&wanted)? } else { None };
+        let segments = excerpt.as_ref().map_or(&self.segments, |(_, segments)| segments);
+        let pages = self.sources.iter().map(|source| match (source, &excerpt) {
+            (_, Some((cells, _))) if source.is_row_store() => Ok(cells.clone()),
+            (Source::Stored(page), _) => page.projection(&wanted),
+            (Source::Folded(folded), _) => folded.cells(),
         });
         let pages = pages.collect::<Result<Vec<Arc<Cells>>>>()?;
 
@@ -150,7 +167,7 @@ impl<'a> Selection<'a> {
             if sources.iter().all(Option::is_none) {
                 return Ok(spec.default.to_array(&spec.ty, self.len)?);
             }
-            let Column { values, absent } = gather(key.physical, &sources, &self.segments);
+            let Column { values, absent } = gather(key.physical, &sources, segments);
             let Some(absent) = absent.filter(|_| !spec.default.is_null()) else {
                 return Ok(values);
             };
@@ -158,6 +175,29 @@ impl<'a> Selection<'a> {
             Ok(zip(&BooleanArray::from(absent), &default, &values)?)
         };
         specs.iter().map(column).collect()
+    }
+
+    /// The chosen rows of the row store as one set of columns, and the segments with those rows
+    /// renumbered to match. `None` if there are none, or they are not all as `wanted` expects.
+    fn excerpt(&self, wanted: &[ColumnKey]) -> Result<Option<(Arc<Cells>, Vec<Segment>)>> {
+        if !self.sources.iter().any(Source::is_row_store) {
+            return Ok(None);
+        }
+        let (mut values, mut count) = (BinaryBuilder::with_capacity(self.len, 1024), 0);
+        let mut segments = self.segments.clone();
+        for segment in &mut segments {
+            if let source @ Source::Stored(page) = &self.sources[segment.source()]
+                && source.is_row_store()
+                && let Rows::Encoded(encoded) = page.rows()?
+            {
+                segment.rows().for_each(|row| values.append_value(encoded.value(row)));
+                let rows = count..count + segment.rows().len();
+                count = rows.end;
+                *segment = Segment::new(segment.source(), rows);
+            }
+        }
+        let cells = Cells::project(&values.finish(), &vec![Kind::Put; count], wanted.to_vec());
+        Ok(cells.map(|cells| (Arc::new(cells), segments)))
     }
 
     /// For pages with a column of another type than was asked for, or with values that are not plain

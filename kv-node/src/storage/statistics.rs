@@ -51,7 +51,8 @@ impl View {
             total.bytes += amount.bytes;
         }
         for mut window in Windows::forward(&parts, &range) {
-            let (segments, chains) = match merge::visible_unread(&mut window, Timestamp::MAX)? {
+            merge::drop_idle_pages(&mut window, Timestamp::MAX)?;
+            let (segments, chains) = match merge::visible_unread(&window, Timestamp::MAX)? {
                 Some(segments) => (segments, Vec::new()),
                 None => merge::visible(&window, Timestamp::MAX).map(|v| (v.segments, v.chains))?,
             };

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::operators::SortKey;
-use crate::{Collation, DataType, Decimal, ErrorCode, Expr, Result, SqlError, TypeKind};
+use crate::{
+    Collation, DataType, Decimal, ErrorCode, Expr, PhysicalType, Result, SqlError, TypeKind,
+};
 
 /// The digits that MySQL adds to a DECIMAL to hold its sum.
 const SUM_EXTRA_DIGITS: u32 = 22;
@@ -278,6 +280,22 @@ impl Aggregation {
             Self { mode: AggregateMode::Partial, ..self.clone() },
             Self { mode: AggregateMode::Final, group_by, calls: self.calls.clone() },
         ))
+    }
+
+    /// Whether the result is the same for the rows in any order. Groups come in the order of their
+    /// first rows, a sum of doubles rounds as it goes, and strings that differ can tie for least.
+    pub fn ignores_order(&self) -> bool {
+        use AggregateFunction::*;
+        let ignores_order = |call: &AggregateCall| match call.function {
+            _ if call.distinct => false,
+            Count | BitAnd | BitOr | BitXor => true,
+            Sum | Avg | Min | Max => !matches!(
+                call.result_type().physical(),
+                PhysicalType::Float64 | PhysicalType::Binary
+            ),
+            _ => false,
+        };
+        self.group_by.is_empty() && self.calls.iter().all(ignores_order)
     }
 
     pub fn output_types(&self) -> Vec<DataType> {

@@ -14,8 +14,11 @@ mod sums;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_select::nullif::nullif;
 
 pub(super) use accumulator::{Accumulator, accumulator};
 pub use call::{AggregateCall, AggregateFunction, AggregateMode, Aggregation};
@@ -151,6 +154,36 @@ impl Operator for Aggregator {
         let keys = batch::evaluate(&self.spec.group_by, &input, &self.context)?;
         let groups = self.assign_groups(&keys, input.num_rows())?;
         self.accumulate(&input, &groups)?;
+        Ok(None)
+    }
+
+    /// Totals of bare columns pass over NULLs, so the other rows are made NULL and nothing is copied.
+    fn push_where(
+        &mut self,
+        rows: RecordBatch,
+        chosen: BooleanBuffer,
+    ) -> Result<Option<RecordBatch>> {
+        let spec = &self.spec;
+        let are_bare = spec
+            .calls
+            .iter()
+            .flat_map(AggregateCall::inputs)
+            .all(|input| input.as_column().is_some());
+        if !are_bare || spec.mode == AggregateMode::Final || !spec.ignores_order() {
+            return self.push(batch::filter(&rows, &chosen.into())?);
+        }
+        let others = BooleanArray::from(!&chosen);
+        let groups = self.assign_groups(&[], rows.num_rows())?;
+        for (call, accumulator) in self.spec.calls.iter().zip(&mut self.accumulators) {
+            let columns = batch::evaluate(call.inputs(), &rows, &self.context)?;
+            let inputs = columns.iter().map(|column| nullif(column, &others));
+            let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+            if inputs.is_empty() {
+                let nulls = NullBuffer::new(chosen.clone());
+                inputs.push(Arc::new(BooleanArray::new(chosen.clone(), Some(nulls))));
+            }
+            accumulator.update(&inputs, &groups)?;
+        }
         Ok(None)
     }
 

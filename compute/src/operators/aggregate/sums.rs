@@ -50,6 +50,20 @@ impl ExactSum {
                     self.narrow[*group] += sum_by_halves(&values[rows.clone()]);
                 }
             }
+            // With few NULLs it is quicker to add everything, and take back what lies beneath them.
+            (ArrowType::Int64, Members::Runs(runs))
+                if runs.len() == 1
+                    && runs[0].1.len() == column.len()
+                    && column.null_count() < column.len() / 4 =>
+            {
+                self.narrow.resize(groups.count, 0);
+                let values = column.as_primitive::<Int64Type>().values();
+                let mut sum = sum_by_halves(values);
+                if let Some(nulls) = column.nulls() {
+                    (!nulls.inner()).set_indices().for_each(|row| sum -= i128::from(values[row]));
+                }
+                self.narrow[runs[0].0] += sum;
+            }
             // It would take 2^63 rows to overflow these.
             (ArrowType::Int64, _) => {
                 let add = |sum: &mut i128, value: i64| *sum += i128::from(value);

@@ -185,3 +185,20 @@ fn a_frozen_table_hands_back_the_rows_of_new_groups() {
     let output = [vec![table.finish().unwrap().unwrap()], later].concat();
     assert_eq!(rows_of(&output, &spec.output_types()), model(&input, &[SMALL, NAME]));
 }
+
+#[test]
+fn rows_that_are_not_chosen_count_for_nothing() {
+    let input = rows(3, 200);
+    let whole = batches(&input, &types(), 200).remove(0);
+    for (keys, calls) in [(&[][..], 5), (&[], 7), (&[SMALL], 5)] {
+        let spec = complete(keys, exact_calls()[..calls].to_vec());
+        assert_eq!(spec.ignores_order(), keys.is_empty() && calls == 5);
+        for period in [2, 50] {
+            let chosen = BooleanBuffer::collect_bool(200, |row| row % period > 0);
+            let mut aggregator = Aggregator::new(spec.clone(), &EvalContext::default());
+            aggregator.push_where(whole.clone(), chosen.clone()).unwrap();
+            let expected = aggregate(&spec, vec![batch::filter(&whole, &chosen.into()).unwrap()]);
+            assert_eq!(run(aggregator, Vec::new()), expected);
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Every kind of read of a view, compared with the model.
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use copra_compute::codec::row::{self, ColumnSpec};
 use copra_compute::{DataType, PhysicalType, Value};
@@ -11,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::plain::{JSON_COLUMN, Model, Version};
 use super::random::{key, random_keys, random_range};
-use crate::storage::{Kind, ScanColumn, VersionInfo, View};
+use crate::storage::{Kind, MaskedBatch, ScanColumn, VersionInfo, View};
 
 pub fn check(rng: &mut ChaCha8Rng, view: &View, model: &Model, safe_point: Timestamp, now: u64) {
     let past = Timestamp(rng.random_range(safe_point.0..=now));
@@ -103,7 +104,13 @@ fn check_columns(rng: &mut ChaCha8Rng, view: &View, model: &Model, ts: Timestamp
     let mut found = Vec::new();
     let mut resumed_at: Option<Bytes> = None;
     loop {
-        let mut morsel = scanner.next_morsel(*[1, 5000, u64::MAX].choose(rng).unwrap());
+        let short = match rng.random_range(0..4) {
+            0 => scanner.rest_if_within(300),
+            1 => scanner.next_rows_if_within(rng.random_range(0..20), 300),
+            _ => None,
+        };
+        let bytes = *[1, 5000, u64::MAX].choose(rng).unwrap();
+        let mut morsel = short.unwrap_or_else(|| scanner.next_morsel(bytes));
         if found.is_empty() {
             skipped += morsel.skip(to_skip - skipped).unwrap();
         }
@@ -112,17 +119,23 @@ fn check_columns(rng: &mut ChaCha8Rng, view: &View, model: &Model, ts: Timestamp
             (end, start) if reverse => KeyRange::new(start, end),
             (start, end) => KeyRange::new(start, end),
         };
-        for batch in morsel.batches(&columns, &[]) {
-            let batch = batch.unwrap();
-            for row in 0..batch.num_rows() {
-                let key = Value::from_array(batch.column(0), row, &DataType::varbinary(16));
-                let key = Bytes::copy_from_slice(key.as_bytes().unwrap());
-                assert!(covered.contains(&key), "{key:?} is in the wrong morsel");
-                let values = specs.iter().zip(&batch.columns()[1..]);
-                let values = values.map(|(spec, array)| Value::from_array(array, row, &spec.ty));
-                found.push((key, values.collect::<Vec<_>>()));
+        let mut rows = Vec::new();
+        if rng.random_bool(0.5) {
+            for batch in morsel.batches(&columns, &[]) {
+                let batch = batch.unwrap();
+                rows.extend((0..batch.num_rows()).map(|row| keyed_row(&batch, row, &specs)));
             }
+        } else {
+            for batch in morsel.masked_batches(&columns, &[]) {
+                let MaskedBatch { rows: batch, visible } = batch.unwrap();
+                let is_seen = |row: &usize| visible.as_ref().is_none_or(|mask| mask.value(*row));
+                let seen = (0..batch.num_rows()).filter(is_seen);
+                rows.extend(seen.map(|row| keyed_row(&batch, row, &specs)));
+            }
+            rows.sort_by(|(a, _), (b, _)| if reverse { b.cmp(a) } else { a.cmp(b) });
         }
+        assert!(rows.iter().all(|(key, _)| covered.contains(key)), "a row is in the wrong morsel");
+        found.extend(rows);
         resumed_at = resume;
         if resumed_at.is_none() {
             break;
@@ -136,4 +149,11 @@ fn check_columns(rng: &mut ChaCha8Rng, view: &View, model: &Model, ts: Timestamp
         expected.reverse();
     }
     assert_eq!(found, expected[skipped as usize..]);
+}
+
+fn keyed_row(batch: &RecordBatch, row: usize, specs: &[ColumnSpec]) -> (Bytes, Vec<Value>) {
+    let key = Value::from_array(batch.column(0), row, &DataType::varbinary(16));
+    let values = specs.iter().zip(&batch.columns()[1..]);
+    let values = values.map(|(spec, array)| Value::from_array(array, row, &spec.ty));
+    (Bytes::copy_from_slice(key.as_bytes().unwrap()), values.collect())
 }
