@@ -8,6 +8,7 @@
 //!
 //! No timestamp or id is ever issued twice, across restarts and changes of leader.
 
+mod catalog_leases;
 mod clients;
 mod formation;
 mod machine;

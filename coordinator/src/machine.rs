@@ -19,6 +19,7 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use tokio::time::Instant;
 
+use crate::catalog_leases::CatalogLeases;
 use crate::clients::Clients;
 use crate::placement::Placement;
 use crate::relay::Relay;
@@ -39,6 +40,7 @@ pub(crate) struct Core {
     pub oracle: Oracle,
     /// A copy from `state`, so that issuing timestamps takes no lock.
     pub catalog_version: AtomicU64,
+    pub catalog_leases: Mutex<CatalogLeases>,
     /// Where each coordinator is now, which may not be where it joined from.
     pub addresses: RwLock<BTreeMap<NodeId, String>>,
     pub reports: Mutex<Reports>,
@@ -56,6 +58,7 @@ impl Core {
             state: RwLock::default(),
             oracle: Oracle::default(),
             catalog_version: AtomicU64::new(0),
+            catalog_leases: Mutex::new(CatalogLeases::new(Instant::now())),
             addresses: RwLock::default(),
             reports: Mutex::default(),
             clients: Mutex::new(Clients::new(Instant::now(), read_lease)),
@@ -145,6 +148,9 @@ impl StateMachine for Machine {
         *self.core.reports.lock() = Reports::default();
         let is_first = self.core.state.read().header.ceiling == Timestamp::ZERO;
         self.core.clients.lock().forget_all(Instant::now(), is_first);
+        if !is_first {
+            self.core.catalog_leases.lock().take_over(Instant::now());
+        }
         *self.core.placement.lock() = Placement::new(Instant::now());
         *self.core.waits.lock() = WaitGraph::default();
     }

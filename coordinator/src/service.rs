@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use copra_proto::coordinator::refusal::Reason;
 use copra_proto::coordinator::{
-    AdvanceSafePoint, AllocateIds, Answers, Ask, ClientHeartbeat, ClientOrders, History, Ids,
-    KeepHistory, NodeHeartbeat, NodeOrders, Regions, ReportWait, Request, SafePoint, ScanRegions,
-    Timestamps, WaitVerdict, Welcome, request, response,
+    AdvanceSafePoint, AllocateIds, Answers, Ask, CatalogLease, ClientHeartbeat, ClientOrders,
+    History, Ids, KeepHistory, LeaseCatalog, NodeHeartbeat, NodeOrders, PublishCatalog, Regions,
+    ReportWait, Request, SafePoint, ScanRegions, Timestamps, WaitVerdict, Welcome, request,
+    response,
 };
 use copra_proto::ids::{ClusterId, Timestamp};
 use copra_proto::metadata::{Empty, Node};
@@ -56,12 +57,8 @@ impl Service {
                 Reply::Hello(Welcome { cluster: self.cluster, bootstrapped })
             }
             Call::AllocateIds(call) => Reply::AllocateIds(self.allocate_ids(term, call).await?),
-            Call::PublishCatalog(call) => {
-                if call.version > self.catalog_version() {
-                    self.propose(term, Command::RaiseCatalogVersion(call.version)).await?;
-                }
-                Reply::PublishCatalog(Empty {})
-            }
+            Call::PublishCatalog(call) => Reply::PublishCatalog(self.publish(term, call).await?),
+            Call::LeaseCatalog(call) => Reply::LeaseCatalog(self.lease_catalog(term, call).await?),
             Call::RegisterNode(call) => Reply::RegisterNode(self.register(term, call.node).await?),
             Call::NodeHeartbeat(call) => Reply::NodeHeartbeat(self.hear_node(term, call).await?),
             Call::ScanRegions(call) => Reply::ScanRegions(self.scan_regions(&call)),
@@ -106,18 +103,39 @@ impl Service {
         Timestamp(self.core.catalog_version.load(SeqCst))
     }
 
+    async fn publish(&self, term: u64, call: PublishCatalog) -> Result<Empty, Reason> {
+        if call.version > self.catalog_version() {
+            let unleased = self.core.catalog_leases.lock().make_way(call.version, call.client);
+            if Instant::now() < unleased {
+                sleep_until(unleased).await;
+            }
+            self.propose(term, Command::RaiseCatalogVersion(call.version)).await?;
+        }
+        Ok(Empty {})
+    }
+
+    async fn lease_catalog(&self, term: u64, call: LeaseCatalog) -> Result<CatalogLease, Reason> {
+        let first = self.timestamps(term, call.timestamps).await?.first;
+        // Read under the lock, so that a publisher either has stopped the grant or waits for it.
+        let mut leases = self.core.catalog_leases.lock();
+        let version = self.catalog_version();
+        let millis = leases.grant(Instant::now(), call.client, version).as_millis() as u32;
+        Ok(CatalogLease { first, version, millis })
+    }
+
     async fn timestamps(&self, term: u64, count: u32) -> Result<Timestamps, Reason> {
         if count == 0 {
             return Err(Reason::Invalid("a call must reserve at least one timestamp".to_owned()));
         }
         loop {
-            // Read first, so that the version is never later than the timestamps.
+            // Read before and after, so that it is the version of the moment they were issued.
             let catalog_version = self.catalog_version();
             let first = self.core.oracle.issue(self.core.env.wall_ms(), count);
             if self.group.leading_term() != Some(term) {
                 return Err(self.not_leader());
             }
             match first {
+                Some(_) if self.catalog_version() != catalog_version => {}
                 Some(first) => return Ok(Timestamps { first, catalog_version }),
                 None => self.raise_ceiling(term, count).await?,
             }
@@ -225,6 +243,7 @@ impl Service {
             let now = Instant::now();
             self.core.clients.lock().expire(now);
             self.core.waits.lock().expire(now);
+            self.core.catalog_leases.lock().expire(now);
             // A proposal fails only when leadership is lost, and the next leader does the same.
             let _ = self.raise_ceiling(term, 0).await;
             let _ = self.place(term).await;

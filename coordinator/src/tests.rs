@@ -121,7 +121,7 @@ async fn timestamps_ids_and_the_catalog_version_only_rise_across_leaders() {
         assert!(reply.first > last);
         assert_eq!(reply.catalog_version, last);
         last = Timestamp(reply.first.0 + 999);
-        cluster.call(PublishCatalog { version: last }).await;
+        cluster.call(PublishCatalog { version: last, client: None }).await;
         assert_eq!(cluster.next_id().await, round);
         cluster.stop(leader).await;
         cluster.start(leader, &PEERS, None).await;

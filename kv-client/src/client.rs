@@ -4,12 +4,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use copra_proto::coordinator::PublishCatalog;
 use copra_proto::env::Env;
 use copra_proto::ids::{ClientId, Timestamp};
 use copra_proto::service::Network;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
+use crate::catalog_lease::LeasedCatalog;
 use crate::leases::{Lease, Leases};
 use crate::router::Router;
 use crate::{CoordinatorClient, Now, Result, Snapshot, Transaction};
@@ -24,6 +25,7 @@ struct Shared {
     env: Env,
     router: Router,
     leases: Arc<Leases>,
+    catalog: Mutex<LeasedCatalog>,
 }
 
 impl KvClient {
@@ -36,8 +38,8 @@ impl KvClient {
         let coordinator = CoordinatorClient::connect(network.clone(), coordinators, None).await?;
         coordinator.bootstrapped().await?;
         let leases = Leases::new(ClientId(env.random()));
-        let client =
-            Self(Arc::new(Shared { env, router: Router::new(network, coordinator), leases }));
+        let router = Router::new(network, coordinator);
+        let client = Self(Arc::new(Shared { env, router, leases, catalog: Mutex::default() }));
         client.heartbeat().await?;
         client.env().spawn(keep_alive(Arc::downgrade(&client.0)));
         Ok(client)
@@ -52,11 +54,6 @@ impl KvClient {
     /// Counter 0 is the cluster's own.
     pub async fn allocate_ids(&self, counter: u64, count: u64, at_least: u64) -> Result<u64> {
         self.router().coordinator.allocate_ids(counter, count, at_least).await
-    }
-
-    /// Makes every later timestamp carry at least this catalog version.
-    pub async fn publish_catalog(&self, version: Timestamp) -> Result<()> {
-        self.router().coordinator.call(PublishCatalog { version }).await.map(drop)
     }
 
     /// A consistent view that holds every commit acknowledged so far.
@@ -92,6 +89,14 @@ impl KvClient {
 
     pub(crate) fn router(&self) -> &Router {
         &self.0.router
+    }
+
+    pub(crate) fn id(&self) -> ClientId {
+        self.0.leases.client
+    }
+
+    pub(crate) fn leased_catalog(&self) -> MutexGuard<'_, LeasedCatalog> {
+        self.0.catalog.lock()
     }
 
     pub(crate) fn lease_from(&self, floor: Timestamp) -> Lease {

@@ -13,6 +13,7 @@
 //! replicates a mark that forbids it. If even that fails, the outcome is reported as unknown.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use copra_proto::coordinator::GetTimestamps;
@@ -26,6 +27,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::leases::Lease;
 use crate::reach::Reach;
 use crate::router::KvCall;
+use crate::routes::Route;
 use crate::snapshot::PARALLEL_REGIONS;
 use crate::spill::Staged;
 use crate::waiting::{Caller, Slice};
@@ -57,24 +59,27 @@ struct Progress {
     prewrote: AtomicBool,
     /// A call that commits if it arrives, and whose fate is not known.
     undecided: AtomicBool,
+    /// The primary's region as it was when it committed its share.
+    committed: OnceLock<Arc<Route>>,
 }
 
 impl Committer {
-    /// Runs in a task of its own, so that a caller that goes away leaves no locks behind.
+    /// Goes on if the caller goes away, so that no locks are left behind.
     pub async fn run(self) -> Result<Timestamp> {
-        let (answer, outcome) = tokio::sync::oneshot::channel();
-        self.client.env().clone().spawn(async move {
+        let env = self.client.env().clone();
+        env.uninterrupted(async move {
             let progress = Progress::default();
             let outcome = match self.decide(&progress).await {
                 Err(cause) if progress.undecided.load(Relaxed) => self.force_decision(cause).await,
                 outcome => outcome,
             };
-            let _ = answer.send(outcome.clone());
-            self.finish(&outcome, &progress).await;
-        });
-        outcome
-            .await
-            .unwrap_or_else(|_| Err(KvError::OutcomeUnknown("the node is stopping".into())))
+            if outcome.is_err() || progress.prewrote.load(Relaxed) || !self.strays.is_empty() {
+                let (env, outcome) = (self.client.env().clone(), outcome.clone());
+                env.spawn(async move { self.finish(&outcome, &progress).await });
+            }
+            outcome
+        })
+        .await
     }
 
     fn primary(&self) -> &Bytes {
@@ -106,7 +111,8 @@ impl Committer {
     async fn commit_primary(&self, commit_ts: Timestamp, progress: &Progress) -> Result<Timestamp> {
         progress.undecided.store(true, Relaxed);
         let commit = Commit { start_ts: self.start_ts, commit_ts };
-        self.client.router().ask(self.primary(), commit).await?;
+        let (route, _) = self.client.router().ask(self.primary(), commit).await?;
+        progress.committed.get_or_init(|| route);
         Ok(commit_ts)
     }
 
@@ -194,22 +200,28 @@ impl Committer {
         let unlock = Unlock { start_ts, keys };
         match (outcome, progress.prewrote.load(Relaxed)) {
             (Ok(_), false) => {}
-            (&Ok(commit_ts), true) => self.tell_regions(Commit { start_ts, commit_ts }).await,
-            (Err(KvError::OutcomeUnknown(_)), _) | (Err(_), false) => {
-                self.tell_regions(unlock.clone()).await;
+            (&Ok(commit_ts), true) => {
+                let done = progress.committed.get().map(|route| &route.region.range);
+                self.tell_regions(Commit { start_ts, commit_ts }, done).await;
             }
-            (Err(_), true) => self.tell_regions(Rollback { start_ts }).await,
+            (Err(KvError::OutcomeUnknown(_)), _) | (Err(_), false) => {
+                self.tell_regions(unlock.clone(), None).await;
+            }
+            (Err(_), true) => self.tell_regions(Rollback { start_ts }, None).await,
         }
         if !self.strays.is_empty() {
             self.client.tell_all(&self.strays, unlock).await;
         }
     }
 
-    async fn tell_regions(&self, call: impl KvCall) {
-        let reach = match &self.staged {
+    async fn tell_regions(&self, call: impl KvCall, done: Option<&KeyRange>) {
+        let mut reach = match &self.staged {
             Some(staged) => staged.reach.lock().clone(),
             None => self.reach_of_mutations().await,
         };
+        if let Some(done) = done {
+            reach.remove_within(done);
+        }
         self.client.tell_all(&reach, call).await;
     }
 

@@ -13,7 +13,7 @@ use copra_proto::metadata::Owner;
 use parking_lot::Mutex;
 
 pub(crate) struct Leases {
-    client: ClientId,
+    pub client: ClientId,
     state: Mutex<State>,
 }
 
@@ -22,6 +22,8 @@ struct State {
     next_serial: u64,
     /// For each holder, a timestamp at or below any that it reads at.
     floors: BTreeMap<u64, Timestamp>,
+    /// Heartbeats may have let the safe point rise this far.
+    released: Timestamp,
 }
 
 /// Counts as running until dropped.
@@ -47,7 +49,8 @@ impl Leases {
 
     /// `now` must have been fetched before this call.
     pub fn heartbeat(&self, now: Timestamp) -> ClientHeartbeat {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.released = state.released.max(now);
         ClientHeartbeat {
             client: self.client,
             next_serial: state.next_serial,
@@ -62,6 +65,16 @@ impl Lease {
     /// Lower it before fetching a timestamp, so that no heartbeat falls in between.
     pub fn set_floor(&self, floor: Timestamp) {
         self.leases.state.lock().floors.insert(self.serial, floor);
+    }
+
+    /// For a timestamp that was fetched earlier. False if a heartbeat has given its history up.
+    pub fn try_set_floor(&self, floor: Timestamp) -> bool {
+        let mut state = self.leases.state.lock();
+        let is_kept = floor >= state.released;
+        if is_kept {
+            state.floors.insert(self.serial, floor);
+        }
+        is_kept
     }
 
     /// True the first time only.
@@ -83,6 +96,16 @@ impl Drop for Lease {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_timestamp_from_before_a_heartbeat_cannot_be_held() {
+        let leases = Leases::new(ClientId(1));
+        leases.heartbeat(Timestamp(30));
+        let lease = leases.take(Timestamp::MAX);
+        assert!(!lease.try_set_floor(Timestamp(29)));
+        assert!(lease.try_set_floor(Timestamp(31)));
+        assert_eq!(leases.heartbeat(Timestamp(40)).oldest_read, Timestamp(31));
+    }
 
     #[test]
     fn a_heartbeat_holds_history_back_to_the_oldest_open_lease() {

@@ -5,6 +5,7 @@
 
 mod admin;
 mod buffer;
+mod catalog_lease;
 mod client;
 mod commit;
 mod coordinator;

@@ -18,6 +18,11 @@ impl Reach {
         self.0.is_empty()
     }
 
+    /// Keeps the ranges that reach beyond `range` whole.
+    pub fn remove_within(&mut self, range: &KeyRange) {
+        self.0.retain(|known| !range.covers(known));
+    }
+
     pub fn add(&mut self, range: &KeyRange) {
         let first = self.0.partition_point(|known| !known.ends_after(&range.start));
         let count = self.0[first..].partition_point(|known| range.ends_after(&known.start));

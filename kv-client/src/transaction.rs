@@ -74,6 +74,20 @@ impl Transaction {
         }
     }
 
+    /// In place of a snapshot, for a statement that reads only what it locks. Gives the published
+    /// catalog version, and usually makes no call.
+    ///
+    /// The version is later than the start timestamp. A table that it shows is therefore dropped
+    /// above that timestamp, and its fence stays until the safe point refuses the transaction.
+    pub async fn start_unread(&mut self) -> Result<Timestamp> {
+        if self.start_ts.is_some() {
+            return self.client.catalog_version().await;
+        }
+        let start = self.client.reserved_timestamp(self.lease()).await?;
+        self.start_ts = Some(start.ts);
+        Ok(start.catalog_version)
+    }
+
     /// Stops holding history back, so that locks can be kept for any length of time. Afterwards the
     /// transaction may only be rolled back.
     pub fn keep_only_locks(&self) {

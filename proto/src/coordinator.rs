@@ -22,6 +22,7 @@ calls! {
     GetTimestamps => Timestamps,
     AllocateIds => Ids,
     PublishCatalog => Empty,
+    LeaseCatalog => CatalogLease,
     RegisterNode => Empty,
     NodeHeartbeat => NodeOrders,
     ScanRegions => Regions,

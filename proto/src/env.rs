@@ -4,9 +4,12 @@
 //! seeded simulation, which supplies its own [`Platform`] on a paused single-thread runtime.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
@@ -74,6 +77,16 @@ impl Env {
         self.0.spawn(Box::pin(task));
     }
 
+    /// Runs `work` in the task that awaits it, which saves two wake-ups, and in a task of its own if
+    /// the future is dropped before the end.
+    pub fn uninterrupted<T, F>(&self, work: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        Uninterrupted { env: self.clone(), work: Some(Box::pin(work)) }
+    }
+
     /// Starts disk work at once. It runs to its end even if the future is dropped.
     pub fn blocking<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
     where
@@ -114,6 +127,31 @@ impl Env {
                 // The platform is shutting down, and is about to drop this task too.
                 Err(_) => std::future::pending().await,
             }
+        }
+    }
+}
+
+struct Uninterrupted<T: 'static> {
+    env: Env,
+    /// `None` once it has ended or panicked.
+    work: Option<BoxFuture<'static, T>>,
+}
+
+impl<T: 'static> Future for Uninterrupted<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        let mut work = self.work.take().expect("a future is not polled after its end");
+        let poll = work.as_mut().poll(context);
+        self.work = poll.is_pending().then_some(work);
+        poll
+    }
+}
+
+impl<T: 'static> Drop for Uninterrupted<T> {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take() {
+            self.env.spawn(work.map(drop));
         }
     }
 }

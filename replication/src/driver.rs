@@ -96,6 +96,8 @@ pub(crate) struct Driver<M: StateMachine> {
     replicas: BTreeMap<RegionId, Replica<M>>,
     /// The replicas that may have something to write, send or apply.
     touched: BTreeSet<RegionId>,
+    /// The replicas whose proposals wait for `writing` to end.
+    gathering: BTreeSet<RegionId>,
     writing: Option<BoxFuture<'static, Written>>,
     /// The tick in which `writing` began.
     writing_since: u64,
@@ -123,6 +125,7 @@ impl<M: StateMachine> Driver<M> {
             stored,
             replicas: BTreeMap::new(),
             touched: BTreeSet::new(),
+            gathering: BTreeSet::new(),
             writing: None,
             writing_since: 0,
             purging: None,
@@ -168,7 +171,14 @@ impl<M: StateMachine> Driver<M> {
                 written = finish(&mut self.writing) => self.written(written?),
                 laggards = finish(&mut self.purging) => self.purged(laggards?),
                 _ = ticker.tick() => self.tick(),
-                Some(command) = commands.recv() => self.handle(command)?,
+                Some(command) = commands.recv() => {
+                    let is_proposal = matches!(command, Command::Group(_, Request::Propose(_)));
+                    self.handle(command)?;
+                    if is_proposal && self.writing.is_none() {
+                        // The tasks that are about to propose would have to wait for a second sync.
+                        tokio::task::yield_now().await;
+                    }
+                }
                 () = tokio::task::yield_now(), if !self.touched.is_empty() => {}
             }
             for command in
@@ -176,16 +186,31 @@ impl<M: StateMachine> Driver<M> {
             {
                 self.handle(command)?;
             }
-            for id in std::mem::take(&mut self.touched) {
-                if let Some(replica) = self.replicas.get_mut(&id) {
-                    replica.advance(&mut self.around)?;
-                    if replica.has_more_to_do() {
-                        self.touched.insert(id);
-                    }
-                }
-            }
+            self.advance()?;
             self.start_write();
             self.around.outbox.flush_messages(&context.config);
+        }
+        Ok(())
+    }
+
+    /// Proposals that come during a write could not be applied before the next has ended. They are
+    /// appended when that begins, so each follower gets one message a sync. If a write outlasts its
+    /// tick they go ahead, so that the followers can show that they are faster.
+    fn advance(&mut self) -> Result<(), Fatal> {
+        let may_append = self.writing.is_none() || self.around.ticks > self.writing_since;
+        if may_append {
+            self.touched.append(&mut self.gathering);
+        }
+        for id in std::mem::take(&mut self.touched) {
+            if let Some(replica) = self.replicas.get_mut(&id) {
+                replica.advance(may_append, &mut self.around)?;
+                if replica.has_proposals() {
+                    self.gathering.insert(id);
+                }
+                if replica.has_more_to_do() {
+                    self.touched.insert(id);
+                }
+            }
         }
         Ok(())
     }

@@ -72,7 +72,7 @@ pub(crate) struct Shared {
     /// The term in which the machine has been told that it leads, or zero.
     pub serving: AtomicU64,
     pub lease_until_ns: AtomicU64,
-    /// The highest index that another replica can know to be committed.
+    /// The highest index that another replica can know to be committed, and that reads wait for.
     pub announced: AtomicU64,
     pub applied: AtomicU64,
     pub durable: AtomicU64,
@@ -115,10 +115,18 @@ impl Shared {
 
 pub(crate) type ReplySender<M> = oneshot::Sender<Result<<M as StateMachine>::Reply, ProposeError>>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EntryKind {
+    Plain,
+    /// Reads do not wait for it.
+    Guarded,
+    Membership,
+}
+
 pub(crate) struct Proposal<M: StateMachine> {
     pub term: u64,
     pub data: Bytes,
-    pub changes_membership: bool,
+    pub kind: EntryKind,
     pub reply: ReplySender<M>,
 }
 
@@ -151,7 +159,17 @@ impl<M: StateMachine> Group<M> {
         term: u64,
         data: Bytes,
     ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
-        self.submit(term, data, false)
+        self.submit(term, data, EntryKind::Plain)
+    }
+
+    /// Like [`Self::propose`], but [`Self::read_barrier`] does not wait for the entry in this term.
+    /// Until it is applied, the caller must itself hold back the reads that it would change.
+    pub fn propose_guarded(
+        &self,
+        term: u64,
+        data: Bytes,
+    ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
+        self.submit(term, data, EntryKind::Guarded)
     }
 
     /// Like [`Self::propose`], for an entry after which [`StateMachine::peers`] may differ. One
@@ -161,21 +179,20 @@ impl<M: StateMachine> Group<M> {
         term: u64,
         data: Bytes,
     ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
-        self.submit(term, data, true)
+        self.submit(term, data, EntryKind::Membership)
     }
 
     fn submit(
         &self,
         term: u64,
         data: Bytes,
-        changes_membership: bool,
+        kind: EntryKind,
     ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
         assert!(!data.is_empty(), "empty entries are Raft's own");
         let (reply, outcome) = oneshot::channel();
         let queued = if data.len() > MAX_ENTRY_BYTES {
             Err(ProposeError::TooLarge(data.len()))
-        } else if self.request(Request::Propose(Proposal { term, data, changes_membership, reply }))
-        {
+        } else if self.request(Request::Propose(Proposal { term, data, kind, reply })) {
             Ok(())
         } else {
             Err(ProposeError::NotLeader)
@@ -187,7 +204,8 @@ impl<M: StateMachine> Group<M> {
     }
 
     /// Returns the term once the machine reflects everything that any replica had applied when the
-    /// call began. Check the key range afterwards: a split may have been among those entries.
+    /// call began, except for guarded entries. Check the key range afterwards: a split may have been
+    /// among the others.
     ///
     /// Under a lease this is a few atomic loads. Otherwise it waits for a round of heartbeats.
     pub async fn read_barrier(&self) -> Result<u64, NotLeader> {

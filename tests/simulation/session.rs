@@ -127,19 +127,24 @@ impl KvSession {
         &mut self,
         step: impl AsyncFnOnce(&mut Transaction) -> Result<(), KvError>,
     ) -> Attempt<()> {
-        let result = match &mut self.transaction {
-            Some(transaction) => match step(transaction).await {
-                Ok(()) => transaction.spill_if_full().await,
-                failed => failed,
-            },
-            None => {
-                let mut transaction = self.client.begin();
-                match step(&mut transaction).await {
-                    Ok(()) => transaction.commit().await.map(drop),
-                    failed => failed,
-                }
-            }
+        let mut own = None;
+        let transaction = match &mut self.transaction {
+            Some(open) => open,
+            None => own.insert(self.client.begin()),
         };
+        let mut result = Ok(());
+        if self.world.chance(0.7) {
+            result = transaction.start_unread().await.map(drop);
+        }
+        if result.is_ok() {
+            result = step(transaction).await;
+        }
+        if result.is_ok() {
+            result = match own {
+                Some(own) => own.commit().await.map(drop),
+                None => self.transaction.as_mut().unwrap().spill_if_full().await,
+            };
+        }
         self.judge(result)
     }
 

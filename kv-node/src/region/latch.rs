@@ -7,7 +7,6 @@ use copra_proto::ids::Timestamp;
 use copra_proto::kv::{Mode, Prewrite, Reason};
 use copra_proto::metadata::Empty;
 use copra_replication::ProposeError;
-use tokio::sync::oneshot;
 
 use super::command::{Action, Command};
 use super::wait::{Look, Queuing};
@@ -96,20 +95,22 @@ impl Latch {
         Ok(commit_ts)
     }
 
-    /// The latch must outlast the proposal even if the caller gives up, so a task holds it.
+    /// The latch outlasts the proposal even if the caller gives up. It stops the calls that the
+    /// entry concerns, so no others wait for that to be applied, however large it is.
     pub async fn propose(self, action: Action, writes: Option<&Prewrite>) -> Result<(), Reason> {
         let ends = matches!(action, Action::OnePhase(_) | Action::Commit(_) | Action::Rollback(_));
-        let proposal = self.replica.propose(self.term, action, writes);
+        let entry = Command::entry(self.replica.region.version, action, writes);
+        let proposal = self.replica.group.propose_guarded(self.term, entry);
         if self.replica.state.lock().transactions.latches.note_proposed(self.start_ts, ends) {
             self.replica.changed.notify_waiters();
         }
-        let (answer, outcome) = oneshot::channel();
-        self.replica.context.env.clone().spawn(async move {
+        let env = self.replica.context.env.clone();
+        env.uninterrupted(async move {
             let outcome = proposal.await;
             drop(self);
-            let _ = answer.send(outcome);
-        });
-        outcome.await.unwrap_or(Err(Reason::Interrupted(Empty {})))
+            outcome.unwrap_or_else(|error| Err(refusal(error)))
+        })
+        .await
     }
 }
 
@@ -154,14 +155,15 @@ impl Replica {
     ) -> impl Future<Output = Result<(), Reason>> + Send + use<> {
         let proposal =
             self.group.propose(term, Command::entry(self.region.version, action, writes));
-        async move {
-            match proposal.await {
-                Ok(reply) => reply,
-                Err(ProposeError::NotLeader) => Err(Reason::NotLeader(Default::default())),
-                Err(ProposeError::Unknown) => Err(Reason::Interrupted(Empty {})),
-                Err(large @ ProposeError::TooLarge(_)) => Err(Reason::Failed(large.to_string())),
-                Err(busy) => Err(Reason::Busy(busy.to_string())),
-            }
-        }
+        async move { proposal.await.unwrap_or_else(|error| Err(refusal(error))) }
+    }
+}
+
+fn refusal(error: ProposeError) -> Reason {
+    match error {
+        ProposeError::NotLeader => Reason::NotLeader(Default::default()),
+        ProposeError::Unknown => Reason::Interrupted(Empty {}),
+        large @ ProposeError::TooLarge(_) => Reason::Failed(large.to_string()),
+        busy => Reason::Busy(busy.to_string()),
     }
 }

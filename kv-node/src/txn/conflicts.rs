@@ -244,7 +244,8 @@ impl Transactions {
                 }
             }
         }
-        for (Request { start_ts, owner, mode }, keys) in self.row_locks.lists() {
+        let locked = self.row_locks.lists_near(claims.iter().map(C::key));
+        for (Request { start_ts, owner, mode }, keys) in locked {
             if start_ts != request.start_ts {
                 for (index, _) in common(claims, C::key, keys, |key| key) {
                     if mode.conflicts_with(mode_at(index)) {

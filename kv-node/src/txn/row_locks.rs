@@ -1,6 +1,6 @@
 //! Pessimistic locks in the leader's memory, and the queues for them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,11 +15,17 @@ use super::sorted::KeySet;
 
 /// How long a place in a queue is kept between one call of its waiter and the next.
 const PLACE_KEPT: Duration = Duration::from_millis(250);
+/// A transaction with more locks than this is looked at by every writer, instead of by key.
+const MAX_INDEXED_KEYS: usize = 32;
 const MODES: [Mode; 3] = [Mode::Exclusive, Mode::Shared, Mode::Merging];
 
 #[derive(Default)]
 pub(crate) struct RowLocks {
     held: BTreeMap<Timestamp, Held>,
+    /// Who may hold each key, so that a short write costs the same however many others are open.
+    index: BTreeSet<(Bytes, Timestamp)>,
+    /// The holders that the index does not cover.
+    unindexed: BTreeSet<Timestamp>,
     /// In order of arrival. None is empty.
     queues: BTreeMap<Bytes, VecDeque<Waiter>>,
 }
@@ -28,6 +34,17 @@ struct Held {
     owner: Owner,
     /// By mode.
     keys: [KeySet; 3],
+    /// Its keys in the index, some perhaps released.
+    indexed: Vec<Bytes>,
+}
+
+impl Held {
+    fn lists(&self, start_ts: Timestamp) -> impl Iterator<Item = (Request, &[Bytes])> {
+        let owner = self.owner;
+        MODES.into_iter().zip(&self.keys).flat_map(move |(mode, keys)| {
+            keys.lists().map(move |list| (Request { start_ts, owner, mode }, list))
+        })
+    }
 }
 
 /// Who wants a key, and how.
@@ -61,11 +78,25 @@ pub(crate) struct Ticket {
 impl RowLocks {
     /// Each sorted list of locked keys, with who holds it and how.
     pub fn lists(&self) -> impl Iterator<Item = (Request, &[Bytes])> {
-        self.held.iter().flat_map(|(&start_ts, Held { owner, keys })| {
-            MODES.into_iter().zip(keys).flat_map(move |(mode, keys)| {
-                keys.lists().map(move |list| (Request { start_ts, owner: *owner, mode }, list))
-            })
-        })
+        self.held.iter().flat_map(|(&start_ts, held)| held.lists(start_ts))
+    }
+
+    /// Some of [`Self::lists`], among them all that have any of `keys`.
+    pub fn lists_near<'k>(
+        &self,
+        keys: impl ExactSizeIterator<Item = &'k Bytes>,
+    ) -> Vec<(Request, &[Bytes])> {
+        if keys.len() >= self.held.len() {
+            return self.lists().collect();
+        }
+        let mut holders: Vec<_> = self.unindexed.iter().copied().collect();
+        for key in keys {
+            let entries = (key.clone(), Timestamp::ZERO)..=(key.clone(), Timestamp::MAX);
+            holders.extend(self.index.range(entries).map(|(_, start_ts)| *start_ts));
+        }
+        holders.sort_unstable();
+        holders.dedup();
+        holders.into_iter().flat_map(|start_ts| self.held[&start_ts].lists(start_ts)).collect()
     }
 
     /// Every transaction that holds a lock, oldest first.
@@ -99,14 +130,25 @@ impl RowLocks {
 
     /// No other transaction may hold any of the sorted keys in a conflicting mode.
     pub fn grant(&mut self, Request { start_ts, owner, mode }: Request, keys: &[Bytes]) {
-        if !keys.is_empty() {
-            let empty = || Held { owner, keys: Default::default() };
-            self.held.entry(start_ts).or_insert_with(empty).keys[mode as usize].add(keys);
+        if keys.is_empty() {
+            return;
+        }
+        let empty = || Held { owner, keys: Default::default(), indexed: Vec::new() };
+        let held = self.held.entry(start_ts).or_insert_with(empty);
+        held.keys[mode as usize].add(keys);
+        if held.indexed.len() + keys.len() > MAX_INDEXED_KEYS {
+            self.unindexed.insert(start_ts);
+        } else {
+            held.indexed.extend_from_slice(keys);
+            self.index.extend(keys.iter().map(|key| (key.clone(), start_ts)));
         }
     }
 
     pub fn release(&mut self, start_ts: Timestamp) {
-        self.held.remove(&start_ts);
+        for key in self.held.remove(&start_ts).into_iter().flat_map(|held| held.indexed) {
+            self.index.remove(&(key, start_ts));
+        }
+        self.unindexed.remove(&start_ts);
         self.give_up_kept_places(start_ts);
     }
 
@@ -117,6 +159,8 @@ impl RowLocks {
 
     pub fn release_all(&mut self) {
         self.held.clear();
+        self.index.clear();
+        self.unindexed.clear();
     }
 
     /// The locks of a region that is split off. Its waiters queue anew.
@@ -194,5 +238,34 @@ fn wake_first(queue: &VecDeque<Waiter>) {
 impl From<&Lock> for Request {
     fn from(lock: &Lock) -> Self {
         Self { start_ts: lock.start_ts, owner: lock.owner, mode: lock.mode() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u64) -> Bytes {
+        number.to_be_bytes().to_vec().into()
+    }
+
+    #[test]
+    fn a_short_write_meets_only_the_holders_of_its_keys_and_the_large_ones() {
+        let mut locks = RowLocks::default();
+        let request =
+            |ts| Request { start_ts: Timestamp(ts), owner: Owner::default(), mode: Mode::Shared };
+        (1..=1000).for_each(|ts| locks.grant(request(ts), &[key(ts), key(ts + 1)]));
+        locks.grant(request(500), &(2000..2100).map(key).collect::<Vec<_>>());
+        let near = |locks: &RowLocks, number| -> BTreeSet<u64> {
+            let lists = locks.lists_near([key(number)].iter());
+            lists.iter().map(|(holder, _)| holder.start_ts.0).collect()
+        };
+        assert_eq!(near(&locks, 8), [7, 8, 500].into());
+        assert_eq!(near(&locks, 2050), [500].into());
+        locks.release(Timestamp(500));
+        locks.release(Timestamp(7));
+        assert_eq!(near(&locks, 8), [8].into());
+        (1..=1000).for_each(|ts| locks.release(Timestamp(ts)));
+        assert!(locks.index.is_empty());
     }
 }

@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
+use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -60,23 +61,32 @@ numbered!(
 );
 
 /// Whatever is queued, a batch at a time.
-pub(super) struct Batches<T>(mpsc::UnboundedReceiver<T>);
+pub(super) struct Batches<T: Numbered>(BoxStream<'static, T::Batch>);
 
 impl<T: Numbered> Stream for Batches<T> {
     type Item = T::Batch;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T::Batch>> {
-        let Some(first) = ready!(self.0.poll_recv(context)) else { return Poll::Ready(None) };
+        self.0.poll_next_unpin(context)
+    }
+}
+
+fn batches<T: Numbered>(queue: mpsc::UnboundedReceiver<T>) -> Batches<T> {
+    let next = |mut queue: mpsc::UnboundedReceiver<T>| async move {
+        let first = queue.recv().await?;
+        // A woken task runs next, ahead of the others that are about to add to the batch.
+        tokio::task::yield_now().await;
         let mut bytes = first.encoded_len();
         let mut calls = vec![first];
         while bytes < BATCH_BYTES
-            && let Ok(next) = self.0.try_recv()
+            && let Ok(next) = queue.try_recv()
         {
             bytes += next.encoded_len();
             calls.push(next);
         }
-        Poll::Ready(Some(T::pack(calls)))
-    }
+        Some((T::pack(calls), queue))
+    };
+    Batches(stream::unfold(queue, next).fuse().boxed())
 }
 
 /// Answers each incoming call with `handle`, concurrently.
@@ -108,7 +118,7 @@ where
             }
         }
     });
-    Batches(queue).map(Ok)
+    batches::<Resp>(queue).map(Ok)
 }
 
 /// The calling side of one open stream.
@@ -130,7 +140,7 @@ impl<Req: Numbered, Resp: Numbered> Link<Req, Resp> {
         Fut: Future<Output = Result<tonic::Response<Streaming<Resp::Batch>>, Status>>,
     {
         let (requests, queue) = mpsc::unbounded_channel();
-        let mut incoming = open(Batches(queue)).await?.into_inner();
+        let mut incoming = open(batches::<Req>(queue)).await?.into_inner();
         let waiting = Arc::new(Mutex::new(Waiting { last_call: 0, callers: Some(HashMap::new()) }));
         let link = Self { requests, waiting: waiting.clone() };
         tokio::spawn(async move {

@@ -154,7 +154,7 @@ impl<M: StateMachine> Replica<M> {
         around: &mut Surroundings<M>,
     ) -> Result<(), Fatal> {
         // A vote that `raft` has cast must reach the stored state before the node is replaced.
-        self.advance(around)?;
+        self.advance(true, around)?;
         let id = self.group.id;
         let mut state = self.state().clone();
         let reset_to = match state.installing.take() {
@@ -244,7 +244,7 @@ impl<M: StateMachine> Replica<M> {
         self.phase = Phase::Installing { message: Box::new(message), installer, reply };
         self.node.mut_store().state.installing = Some(snapshot);
         // The note follows every entry taken so far into the log.
-        if let Err(cause) = self.advance(around) {
+        if let Err(cause) = self.advance(true, around) {
             return around.context.fail(cause);
         }
         self.write_state(around);

@@ -80,6 +80,8 @@ pub(crate) struct Replica<M: StateMachine> {
     /// The apply task has been sent `SetLeading` for the lease's term.
     told_leading: bool,
     queued: Vec<Proposal<M>>,
+    /// While this replica leads, all entries above this are guarded ones.
+    last_unguarded: u64,
     /// The proposers of this term's entries that are not handed over yet, by index.
     proposed: VecDeque<(u64, ReplySender<M>)>,
     snapshots_sending: usize,
@@ -143,6 +145,7 @@ impl<M: StateMachine> Replica<M> {
             lease: None,
             told_leading: false,
             queued: Vec::new(),
+            last_unguarded: 0,
             proposed: VecDeque::new(),
             snapshots_sending: 0,
             rest: Rest::AWAKE,

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{Replica, Surroundings};
 use crate::apply::Work;
-use crate::group::Proposal;
+use crate::group::{EntryKind, Proposal};
 use crate::lease::{LEASE_TICKS, Lease};
 use crate::snapshot::Delivery;
 use crate::storage::entry_bytes;
@@ -26,9 +26,11 @@ pub(super) enum AfterSync {
 }
 
 impl<M: StateMachine> Replica<M> {
-    pub fn advance(&mut self, around: &mut Surroundings<M>) -> Result<(), Fatal> {
+    pub fn advance(&mut self, may_append: bool, around: &mut Surroundings<M>) -> Result<(), Fatal> {
         self.observe_role(around);
-        self.append_queued();
+        if may_append {
+            self.append_queued();
+        }
         if self.lease.as_ref().is_some_and(Lease::needs_round) {
             self.node.ping();
         }
@@ -45,6 +47,10 @@ impl<M: StateMachine> Replica<M> {
         self.node.store().read_failure.get().cloned().map_or(Ok(()), Err)
     }
 
+    pub fn has_proposals(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
     pub fn has_more_to_do(&self) -> bool {
         self.node.has_ready() || !self.node.store().postponed.borrow().is_empty()
     }
@@ -59,6 +65,7 @@ impl<M: StateMachine> Replica<M> {
         if let Some(term) = leading {
             tracing::debug!(group = self.group.id.0, term, "leading");
             self.lease = Some(Lease::new(term, self.node.raft.id));
+            self.last_unguarded = self.node.raft.raft_log.last_index();
             self.settle_lease(around);
             self.group.shared.leading.store(term, SeqCst);
             self.node.ping();
@@ -96,12 +103,12 @@ impl<M: StateMachine> Replica<M> {
         let mut is_reconfiguring = raft.has_pending_conf();
         let first_index = raft.raft_log.last_index() + 1;
         let mut entries = Vec::with_capacity(self.queued.len());
-        for Proposal { term, data, changes_membership, reply } in self.queued.drain(..) {
+        for Proposal { term, data, kind, reply } in self.queued.drain(..) {
             let mut entry = Entry::default();
             if !takes_proposals || term != raft.term {
                 let _ = reply.send(Err(ProposeError::NotLeader));
                 continue;
-            } else if !changes_membership {
+            } else if kind != EntryKind::Membership {
                 entry.data = data;
             } else if mem::replace(&mut is_reconfiguring, true) {
                 let _ = reply.send(Err(ProposeError::MembershipBusy));
@@ -112,7 +119,11 @@ impl<M: StateMachine> Replica<M> {
                 entry.data = change.expect("a change has no required field").into();
                 entry.context = data;
             }
-            self.proposed.push_back((first_index + entries.len() as u64, reply));
+            let index = first_index + entries.len() as u64;
+            if kind != EntryKind::Guarded {
+                self.last_unguarded = index;
+            }
+            self.proposed.push_back((index, reply));
             entries.push(entry);
         }
         if entries.is_empty() {
@@ -137,7 +148,8 @@ impl<M: StateMachine> Replica<M> {
             *self.group.shared.leader.lock() = leader.copied();
         }
         if self.peers.len() > 1 {
-            self.group.shared.announced.store(self.node.raft.raft_log.committed, SeqCst);
+            let committed = self.node.raft.raft_log.committed;
+            self.group.shared.announced.store(committed.min(self.last_unguarded), SeqCst);
         }
 
         let storage = self.node.mut_store();

@@ -58,6 +58,41 @@ async fn nothing_is_acknowledged_until_a_majority_has_synced_but_reads_go_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn proposals_that_come_during_a_sync_travel_together() {
+    let cluster = Cluster::start(3, 3).await;
+    let (leader, group) = (&cluster.0[0], cluster.0[0].group(FIRST));
+    let term = group.read_barrier().await.unwrap();
+    // Between two ticks, so that no heartbeat is counted.
+    sleep(SECOND / 4).await;
+    let before = leader.messages_sent.load(SeqCst);
+    leader.disk.set_closed(true);
+    let mut writes = Vec::new();
+    for _ in 0..10 {
+        writes.push(group.propose(term, "a".into()));
+        sleep(Duration::from_millis(1)).await;
+    }
+    leader.disk.set_closed(false);
+    assert_eq!(try_join_all(writes).await, Ok((1..=10).collect()));
+    assert_eq!(leader.messages_sent.load(SeqCst) - before, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_waits_for_a_committed_entry_to_be_applied_unless_it_is_guarded() {
+    for is_guarded in [false, true] {
+        let cluster = Cluster::start(3, 3).await;
+        let group = cluster.0[0].group(FIRST);
+        let term = group.read_barrier().await.unwrap();
+        cluster.0[0].splitting.set_closed(true);
+        let _slow = match is_guarded {
+            true => group.propose_guarded(term, "split".into()).boxed(),
+            false => group.propose(term, "split".into()).boxed(),
+        };
+        until(|| cluster.0[0].words(FIRST).is_some_and(|words| !words.is_empty())).await;
+        assert_eq!(group.read_barrier().now_or_never(), is_guarded.then_some(Ok(term)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_leader_whose_disk_hangs_hands_over_unless_all_disks_do() {
     let cluster = Cluster::start(3, 3).await;
     let group = cluster.0[0].group(FIRST);

@@ -1,5 +1,6 @@
 //! A coordinator, a KV node and a client in memory on a paused clock, so waiting costs nothing.
 
+mod catalog;
 mod history;
 mod large;
 mod locking;
