@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::{self, ClientPorts, DemoArgs, HttpPort, PlaygroundArgs, StorageArgs};
 use crate::client::{Client, ClientArgs};
+use crate::dashboard;
 use crate::playground::Playground;
 use crate::shell::{self, Connection, Printer, Style};
 
@@ -58,12 +59,14 @@ async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
         say("Starting a coordinator, three KV nodes and a SQL node.")?;
         let sql_node = playground.start(&options).await?;
         let (mysql_addr, grpc_addr) = (sql_node.addr("mysql")?, sql_node.addr("grpc")?);
+        let url = dashboard::url(sql_node.addr("http")?.parse()?, false);
+        say(&format!("The dashboard is at {url}\n"))?;
         let mut connection =
             Connection::open(ClientArgs::at(&grpc_addr).connect().await?, None).await?;
         paging_example(&mut connection, args.rows).await?;
-        anyhow::Ok((connection, mysql_addr, grpc_addr))
+        anyhow::Ok((connection, mysql_addr, grpc_addr, url))
     };
-    let (connection, mysql_addr, grpc_addr) = tokio::select! {
+    let (connection, mysql_addr, grpc_addr, url) = tokio::select! {
         shown = show => shown?,
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     };
@@ -74,7 +77,8 @@ async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
     let (host, port) = mysql_addr.rsplit_once(':').context("the MySQL address has no port")?;
     say("The cluster runs until you leave this shell. Other clients can reach it with:")?;
     say(&format!("  mysql -h {host} -P {port} -u root test"))?;
-    say(&format!("  copra sql --addr {grpc_addr}\n"))?;
+    say(&format!("  copra sql --addr {grpc_addr}"))?;
+    say(&format!("Its dashboard is at {url}\n"))?;
     shell::interact(connection, Style::default()).await
 }
 

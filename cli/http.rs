@@ -29,6 +29,7 @@ use prometheus_client::registry::Registry;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::args::HttpPort;
+use crate::dashboard::{self, Dashboard};
 use crate::listeners::Listener;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -42,6 +43,8 @@ pub struct Monitor {
     started: Instant,
     ready: AtomicBool,
     frontend: OnceLock<Arc<Frontend>>,
+    /// Only a node that runs SQL knows the accounts that guard it.
+    dashboard: Option<Arc<Dashboard>>,
 }
 
 impl Monitor {
@@ -59,9 +62,12 @@ impl Monitor {
             started: Instant::now(),
             ready: AtomicBool::new(false),
             frontend: OnceLock::new(),
+            dashboard: matches!(command, "serve" | "sql-node").then(Arc::default),
         });
         let routes = Router::new().route("/health", get(health)).route("/metrics", get(metrics));
-        let routes = routes.layer(map_response(close_connection)).with_state(monitor.clone());
+        let dashboard = monitor.dashboard.as_ref().map(Dashboard::routes).unwrap_or_default();
+        let routes = routes.with_state(monitor.clone()).merge(dashboard);
+        let routes = routes.layer(map_response(close_connection));
         let streams = transport::accept(listener.socket, Port::Http, security, MAX_CONNECTIONS);
         let service = routes.into_make_service_with_connect_info::<Visitor>();
         tokio::spawn(axum::serve(Streams(streams), service).into_future());
@@ -75,6 +81,11 @@ impl Monitor {
 
     pub fn watch(&self, frontend: &Arc<Frontend>) {
         self.frontend.get_or_init(|| frontend.clone());
+        if let Some(dashboard) = &self.dashboard {
+            dashboard.watch(frontend);
+            let url = dashboard::url(self.addr, self.security.tls.is_some());
+            tracing::info!("the dashboard is at {url}");
+        }
     }
 
     /// A node that runs no SQL knows no accounts, and so goes by address or certificate alone.
@@ -153,7 +164,7 @@ async fn close_connection(mut response: Response) -> Response {
 struct Streams(ReceiverStream<Result<Stream, Infallible>>);
 
 #[derive(Clone)]
-struct Visitor(Origin);
+pub struct Visitor(pub Origin);
 
 impl axum::serve::Listener for Streams {
     type Io = Stream;

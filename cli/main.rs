@@ -5,6 +5,7 @@ mod args;
 mod certs;
 mod client;
 mod cluster;
+mod dashboard;
 mod demo;
 mod http;
 mod import;

@@ -22,6 +22,7 @@ use crate::announcement::Announcement;
 use crate::args::{ANY_PORT, PlaygroundArgs};
 
 use crate::client::ClientArgs;
+use crate::dashboard;
 use crate::listeners::{ClientListeners, Listener};
 use crate::security::{ROOT_PASSWORD_VARIABLE, SecurityArgs};
 
@@ -37,7 +38,9 @@ pub async fn run(args: PlaygroundArgs, stop: CancellationToken) -> Result<()> {
     let mut playground = Playground::new(args.data_dir.as_deref())?;
     let serve = async {
         let sql_node = playground.start(&args).await?;
+        let url = dashboard::url(sql_node.addr("http")?.parse()?, security.tls.is_some());
         Announcement { command: "playground".to_owned(), ..sql_node }.print();
+        tracing::info!("the dashboard is at {url}");
         tracing::info!(
             "data and logs are in {}; press Ctrl-C to stop",
             playground.dir.path().display()

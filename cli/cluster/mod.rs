@@ -15,6 +15,7 @@ use copra_kv_client::CoordinatorClient;
 use copra_proto::grpc::GrpcNetwork;
 use tokio::time::timeout;
 
+pub use self::status::health_name;
 use crate::args::Coordinators;
 use crate::security::SecurityArgs;
 

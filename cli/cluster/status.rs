@@ -64,14 +64,18 @@ fn print(status: &ClusterStatus, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-fn state(node: &NodeSummary) -> String {
-    let health = match node.health() {
+pub fn health_name(health: Health) -> &'static str {
+    match health {
         Health::Up => "up",
         Health::DiskFull => "disk full",
         Health::Stopping => "stopping",
         Health::Down => "down",
         Health::Lost => "lost",
-    };
+    }
+}
+
+fn state(node: &NodeSummary) -> String {
+    let health = health_name(node.health());
     match (node.draining, node.replicas) {
         (false, _) => health.to_owned(),
         (true, 0) => format!("{health}, drained"),

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use copra_proto::coordinator::{RegionStatus, ScanRegions};
 use copra_proto::ids::NodeId;
 use copra_proto::kv::{Describe, Fence, Flush, SchemaVersion, Split, TransferLeader};
 use copra_proto::metadata::{KeyRange, Region};
+use copra_proto::placement::{ClusterStatus, DescribeCluster};
 
 use crate::buffer::check_key;
 use crate::snapshot::sorted_distinct;
@@ -14,6 +16,8 @@ use crate::{KvClient, Result};
 
 /// One split starts at most this many Raft groups at once.
 const SPLIT_KEYS_PER_CALL: usize = 256;
+/// The coordinator takes no reports while it lists regions.
+const REGIONS_PER_CALL: usize = 2048;
 
 /// A region as its leader describes it.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +31,28 @@ pub struct RegionInfo {
 }
 
 impl KvClient {
+    /// Asks only the coordinator, so it works while KV nodes are down.
+    pub async fn describe_cluster(&self) -> Result<ClusterStatus> {
+        self.router().coordinator.call(DescribeCluster {}).await
+    }
+
+    /// The first `limit` regions in key order, as last reported. Their ends always rise, but
+    /// neighbours from two calls may overlap.
+    pub async fn reported_regions(&self, limit: usize) -> Result<Vec<RegionStatus>> {
+        let (mut regions, mut range) = (Vec::new(), KeyRange::all());
+        while regions.len() < limit {
+            let limit = REGIONS_PER_CALL.min(limit - regions.len()) as u32;
+            let scan = ScanRegions { range: range.clone(), limit };
+            let page = self.router().coordinator.call(scan).await?.regions;
+            range.start = page.last().map(|last| last.region.range.end.clone()).unwrap_or_default();
+            regions.extend(page);
+            if range.start.is_empty() {
+                break;
+            }
+        }
+        Ok(regions)
+    }
+
     /// The regions that overlap `range`, in key order.
     pub async fn regions(&self, range: KeyRange) -> Result<Vec<RegionInfo>> {
         let described = self.each_region(range, Describe {}).await?.into_iter();

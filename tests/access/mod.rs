@@ -1,6 +1,7 @@
 //! Accounts, privileges and TLS.
 
 mod accounts;
+mod dashboard;
 mod login;
 mod statements;
 mod tls;

@@ -131,6 +131,13 @@ fn clients_and_nodes_use_tls_and_only_nodes_reach_internal_ports() {
         http_status(encrypt(connect(sql.addr("http")), &certs, identity), "/metrics", "")
     };
     assert_eq!([metrics(None), metrics(Some(certs.join("client")))], [401, 200]);
+
+    // The dashboard shows SQL text, which a certificate alone does not open.
+    let dashboard = |identity, headers| {
+        http_status(encrypt(connect(sql.addr("http")), &certs, identity), "/api/cluster", headers)
+    };
+    assert_eq!(dashboard(Some(certs.join("client")), ""), 401);
+    assert_eq!(dashboard(None, "authorization: Basic cm9vdDpzZWNyZXQ=\r\n"), 200);
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl<'a> Cursor<'a> {
         text
     }
 
-    pub(super) fn offset(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.previous_end
     }
 

@@ -2,6 +2,7 @@
 //! between their clients and a [`Session`](crate::session::Session).
 
 mod grpc;
+mod inspector;
 mod mysql;
 
 use std::panic::AssertUnwindSafe;
@@ -17,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+pub use self::inspector::{Inspector, TableKeys};
 use crate::SqlNode;
 use crate::accounts::{Gate, Identity, Peer, Privileges, ROOT, Secret};
 use crate::catalog::Catalog;
