@@ -117,13 +117,14 @@ impl CoordinatorClient {
                 Ok(Ok(response)) => match response.body {
                     Some(response::Body::Refusal(refusal)) => {
                         hint = self.leader_hint(&addr, refusal.reason)?;
-                        "no coordinator leads; a majority of them may be down".to_owned()
+                        format!("{addr} does not lead")
                     }
                     body => return body.and_then(C::reply).ok_or_else(|| unintelligible(&addr)),
                 },
-                Ok(Err(error)) => format!("coordinator: {error}"),
-                Err(_) => format!("coordinator: no answer from {addr}"),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("no answer from {addr}"),
             };
+            let cause = format!("no coordinator leads; a majority of them may be down ({cause})");
             self.move_on(&addr, &hint);
             retry.pause(KvError::Unavailable(cause)).await?;
         }

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use raft::eraftpb::{Entry, EntryType};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::backlog::Charge;
 use crate::driver::Request;
 use crate::group::ReplySender;
 use crate::host::{Context, TaskGuard};
@@ -18,7 +19,7 @@ pub(crate) type Installer<M> =
     Box<dyn FnOnce(Group<M>, Option<M>) -> BoxFuture<'static, Result<M, Fatal>> + Send>;
 
 pub(crate) enum Work<M: StateMachine> {
-    Apply(Vec<(Entry, Option<ReplySender<M>>)>),
+    Apply(Vec<(Entry, Option<ReplySender<M>>)>, Charge),
     SetLeading(Option<u64>),
     Flush,
     Snapshot {
@@ -89,7 +90,7 @@ impl<M: StateMachine> Applier<M> {
 
     async fn perform(&mut self, work: Work<M>) -> Result<(), Fatal> {
         match work {
-            Work::Apply(entries) => {
+            Work::Apply(entries, _charge) => {
                 for (entry, reply) in entries {
                     self.apply(entry, reply).await?;
                 }
@@ -117,7 +118,6 @@ impl<M: StateMachine> Applier<M> {
 
     async fn apply(&mut self, entry: Entry, reply: Option<ReplySender<M>>) -> Result<(), Fatal> {
         let (index, bytes) = (entry.index, entry_bytes(&entry));
-        self.group.shared.backlog_bytes.fetch_sub(bytes, SeqCst);
         if index <= self.applied() {
             // A snapshot overtook it in the queue.
             return Ok(());

@@ -9,6 +9,7 @@ use copra_proto::metadata::Peer;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use crate::backlog::Backlog;
 use crate::driver::{Command, Request};
 use crate::lease::Clock;
 use crate::{Fatal, StateMachine, Vacancy};
@@ -76,8 +77,7 @@ pub(crate) struct Shared {
     pub announced: AtomicU64,
     pub applied: AtomicU64,
     pub durable: AtomicU64,
-    /// Bytes handed to the apply task and not applied yet.
-    pub backlog_bytes: AtomicU64,
+    pub backlog: Backlog,
     pub leader: Mutex<Option<Peer>>,
     /// Signalled when `leading`, `serving` or `applied` changes.
     pub changed: Notify,
@@ -93,7 +93,7 @@ impl Shared {
             announced: AtomicU64::new(0),
             applied: AtomicU64::new(0),
             durable: AtomicU64::new(0),
-            backlog_bytes: AtomicU64::new(0),
+            backlog: Backlog::default(),
             leader: Mutex::new(None),
             changed: Notify::new(),
         }

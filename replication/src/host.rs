@@ -9,10 +9,14 @@ use copra_proto::ids::{ClusterId, NodeId, PeerId, RegionId};
 use copra_proto::raft::{RaftService, RaftTransport};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::backlog::Backlog;
 use crate::driver::{Command, Driver, Request};
 use crate::lease::Clock;
 use crate::snapshot::{Inbound, SnapshotSender};
 use crate::{Application, Fatal, Group, LogStore, StateMachine};
+
+/// Followers take no more entries while so much of what they have is still to be applied.
+const MAX_BACKLOG_BYTES: u64 = 256 << 20;
 
 /// Gives a node's present address. Called for every batch sent, so it must not block.
 pub type Resolver = Arc<dyn Fn(NodeId) -> Option<String> + Send + Sync>;
@@ -57,10 +61,20 @@ pub(crate) struct Context {
     /// The bytes that the driver may still read from the log in this turn.
     pub read_budget: Arc<AtomicU64>,
     pub disk_full: AtomicBool,
+    pub backlog: Backlog,
+    /// See [`Application::has_room`].
+    has_room: Box<dyn Fn() -> bool + Send + Sync>,
     failure: watch::Sender<Option<Fatal>>,
 }
 
 impl Context {
+    /// Whether a follower with this backlog may take more entries.
+    pub fn takes_entries(&self, group: &Backlog) -> bool {
+        !self.disk_full.load(Relaxed)
+            && !group.is_full(&self.backlog, MAX_BACKLOG_BYTES)
+            && (self.has_room)()
+    }
+
     /// Stops the host. The first cause is the one reported.
     pub fn fail(&self, cause: Fatal) {
         self.failure.send_if_modified(|failure| {
@@ -128,12 +142,15 @@ impl<M: StateMachine> Host<M> {
     {
         let log = config.log.clone();
         let stored = config.env.blocking(move || log.groups()).await?;
+        let asked = Arc::downgrade(&application);
         let context = Arc::new(Context {
             config,
             clock: Clock::start(),
             snapshots: SnapshotSender::default(),
             read_budget: Arc::default(),
             disk_full: AtomicBool::new(false),
+            backlog: Backlog::default(),
+            has_room: Box::new(move || asked.upgrade().is_none_or(|asked| asked.has_room())),
             failure: watch::Sender::new(None),
         });
         let (tasks, running) = watch::channel(());

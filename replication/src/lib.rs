@@ -16,6 +16,7 @@
 //! - No replica helps to elect a leader while a lease that it supported may hold (see `lease`).
 
 mod apply;
+mod backlog;
 mod data_dir;
 mod driver;
 mod group;
@@ -27,6 +28,7 @@ mod membership;
 mod meta;
 mod outbox;
 mod replica;
+mod room;
 mod snapshot;
 mod storage;
 

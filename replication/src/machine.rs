@@ -101,6 +101,12 @@ pub trait Application: Send + Sync + 'static {
     /// it, which should release its files and whatever it reserved.
     type Staged: Send + 'static;
 
+    /// Whether the machines have memory for more entries. While they have not, followers take none.
+    /// Called for every append, so it must not block.
+    fn has_room(&self) -> bool {
+        true
+    }
+
     /// Receives a snapshot, changing nothing that is live. The group's machine, if it has one here,
     /// keeps running. The chunks end with an error if the transfer is cut short.
     async fn stage(

@@ -1,7 +1,9 @@
 //! Running a cluster: growing, shrinking, restarting and repairing it.
 
 mod backup;
+mod format;
 mod placement;
+mod quorum;
 mod repairs;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

@@ -1,6 +1,7 @@
 //! Replicas that are lost or damaged are made again, and a full disk loses nothing.
 
 use std::fs;
+use std::process::Stdio;
 
 use super::*;
 
@@ -77,4 +78,31 @@ fn a_full_disk_refuses_writes_but_not_what_makes_room() {
     client.run("drop table spare");
     client.run("delete from counters where id >= 10");
     assert_eq!(client.value::<u64>("select count(*) from counters"), 10);
+}
+
+#[test]
+fn a_node_whose_log_has_lost_acknowledged_writes_does_not_start() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    client.run("create table t (id int primary key)");
+    for id in 0..20 {
+        client.run(&format!("insert into t values ({id})"));
+    }
+    drop(client);
+    assert!(cluster.terminate(Node::Serve).success());
+    let data_dir = cluster.data_dir(Node::Serve);
+    let log = data_dir.join("kv-node/raft/0000000000000001.raftlog");
+    let mut bytes = fs::read(&log).unwrap();
+    let last = bytes.iter().rposition(|byte| *byte != 0).unwrap();
+    // To the log's own recovery this looks like a write that a crash tore.
+    bytes[last - 400..=last].iter_mut().for_each(|byte| *byte ^= 1);
+    fs::write(&log, bytes).unwrap();
+
+    let mut serve = copra();
+    serve.args(["serve", "--mysql-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0"]);
+    serve.arg("--data-dir").arg(data_dir).arg("--exit-with-stdin");
+    let mut child = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert!(!wait_for("the refusal", || child.try_wait().unwrap()).success());
+    let message = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+    assert!(message.contains("the Raft log is damaged and has lost acknowledged"), "{message}");
 }

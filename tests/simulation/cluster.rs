@@ -12,6 +12,7 @@ use copra_replication::Tuning;
 use tokio::sync::RwLock;
 use tokio::time::sleep;
 
+use super::disk::Runs;
 use super::network::Endpoint;
 use super::operator;
 use super::process::{Process, Services};
@@ -19,6 +20,8 @@ use super::session::{BALANCES, KvSession, LEDGER, LISTS, key};
 use super::world::World;
 use crate::workloads::{ACCOUNTS, Attempt, LIST_KEYS, Session, Workload};
 
+const COORDINATORS: &[&str] = &["c0", "c1", "c2"];
+const KV_NODES: &[&str] = &["k0", "k1", "k2", "k3", "k4"];
 const SESSIONS_PER_CLIENT: usize = 3;
 pub const PACE_MS: u64 = 120;
 
@@ -43,8 +46,8 @@ impl Cluster {
     /// Draws a shape and sizes. Nothing runs yet.
     pub fn new(world: Arc<World>) -> Arc<Self> {
         Arc::new(Self {
-            coordinators: world.choose(&[&["c0"][..], &["c0", "c1", "c2"]]),
-            kv_nodes: &["k0", "k1", "k2", "k3", "k4"][..world.choose(&[1, 3, 3, 4, 4, 4, 5])],
+            coordinators: &COORDINATORS[..world.choose(&[1, 3])],
+            kv_nodes: &KV_NODES[..world.choose(&[1, 3, 3, 4, 4, 4, 5])],
             clients: &["s0", "s1"],
             workload: Workload::default(),
             pace_ms: AtomicU64::new(PACE_MS),
@@ -59,6 +62,27 @@ impl Cluster {
             sessions: RwLock::new(()),
             world,
         })
+    }
+
+    /// A cluster without clients, that flushes and splits only when it is told to.
+    pub fn scripted(world: Arc<World>, coordinators: usize, kv_nodes: usize) -> Arc<Self> {
+        world.is_scripted.store(true, SeqCst);
+        let defaults = KvNodeConfig::default();
+        Arc::new(Self {
+            coordinators: &COORDINATORS[..coordinators],
+            kv_nodes: &KV_NODES[..kv_nodes],
+            clients: &[],
+            tuning: Tuning { max_retained_entries: 1, ..Tuning::default() },
+            region_bytes: defaults.region_bytes,
+            row_store_bytes: defaults.row_store_bytes,
+            ..Arc::into_inner(Self::new(world)).unwrap()
+        })
+    }
+
+    /// Cuts the power of every server, and starts them again.
+    pub fn cycle_power(self: &Arc<Self>) {
+        self.servers().iter().filter_map(|addr| self.world.process(addr)).for_each(|p| p.kill());
+        self.servers().into_iter().for_each(|addr| self.start(addr));
     }
 
     pub fn servers(&self) -> Vec<&'static str> {
@@ -134,7 +158,7 @@ impl Cluster {
             tuning: self.tuning.clone(),
             ..KvNodeConfig::default()
         };
-        let files = Arc::new(process.machine.files.lock().clone());
+        let files = Arc::new(Runs::of(&process));
         let stores = copra_kv_node::Stores { log: process.clone(), meta: process.clone(), files };
         let endpoint = Arc::new(Endpoint(process.clone()));
         let node = KvNode::start(config, process.env(), stores, endpoint.clone(), endpoint).await?;

@@ -14,17 +14,23 @@
 //! a log filter such as `debug`.
 
 mod cluster;
+mod crash_points;
+mod disk;
 mod nemesis;
 mod network;
 mod operator;
 mod process;
+mod quorum;
 mod session;
 mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tracing_subscriber::EnvFilter;
 
@@ -47,7 +53,11 @@ struct Trace {
     next_random: u64,
 }
 
-fn simulate(seed: u64) -> Trace {
+/// Runs a scenario in a new world. A failure comes with the events that led to it.
+fn in_world<T>(
+    seed: u64,
+    scenario: impl AsyncFnOnce(Arc<World>) -> Result<T, String>,
+) -> Result<T, String> {
     let logger = std::env::var("COPRA_SIM_LOG").ok().map(|filter| {
         tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::new(filter))
@@ -63,28 +73,26 @@ fn simulate(seed: u64) -> Trace {
         .unwrap();
     runtime.block_on(async {
         let world = World::new(seed);
-        let cluster = Cluster::new(world.clone());
-        let verdict = timeout(RUN_LIMIT, scenario(&cluster))
-            .await
-            .unwrap_or_else(|_| Err("stuck".to_owned()));
+        let verdict = timeout(RUN_LIMIT, scenario(world.clone())).await;
+        let verdict = verdict.unwrap_or_else(|_| Err("stuck".to_owned()));
         let processes = std::mem::take(&mut *world.processes.lock());
-        let events = world.events.lock().clone();
+        let events = world.events.lock().join("\n");
         processes.values().for_each(|process| process.kill());
-        if let Some(cause) = world.failure.lock().take().or(verdict.err()) {
-            panic!(
-                "{}\n{cause}\nreplay with COPRA_SIM_FIRST={seed} COPRA_SIM_SEEDS=1",
-                events.join("\n")
-            );
-        }
-        let mut counts = world.counts.lock().clone();
-        counts.insert("commits", cluster.workload.commits());
-        Trace {
-            events,
-            history: cluster.workload.history(),
-            counts,
-            next_random: world.pick(0..u64::MAX),
-        }
+        let failure = world.failure.lock().take();
+        failure.map_or(verdict, Err).map_err(|cause| format!("{events}\n{cause}"))
     })
+}
+
+fn simulate(seed: u64) -> Result<Trace, String> {
+    let traced = in_world(seed, async |world| {
+        let cluster = Cluster::new(world.clone());
+        scenario(&cluster).await?;
+        let (events, mut counts) = (world.events.lock().clone(), world.counts.lock().clone());
+        counts.insert("commits", cluster.workload.commits());
+        let history = cluster.workload.history();
+        Ok(Trace { events, history, counts, next_random: world.pick(0..u64::MAX) })
+    });
+    traced.map_err(|cause| format!("{cause}\nreplay with COPRA_SIM_FIRST={seed} COPRA_SIM_SEEDS=1"))
 }
 
 async fn scenario(cluster: &Arc<Cluster>) -> Result<(), String> {
@@ -108,12 +116,7 @@ async fn scenario(cluster: &Arc<Cluster>) -> Result<(), String> {
     cluster.workload.check(&contents)?;
     operator::expect_order(cluster).await?;
 
-    cluster
-        .servers()
-        .iter()
-        .filter_map(|addr| world.process(addr))
-        .for_each(|process| process.kill());
-    cluster.servers().into_iter().for_each(|addr| cluster.start(addr));
+    cluster.cycle_power();
     expect_contents(&mut examiner, &contents).await?;
     let replicated =
         [cluster.kv_nodes, cluster.coordinators].into_iter().filter(|role| role.len() > 1);
@@ -158,14 +161,32 @@ async fn expect_writes(examiner: &mut KvSession) -> Result<(), String> {
 #[test]
 fn nothing_is_lost_or_misread_under_faults() {
     let (first, seeds) = (setting("COPRA_SIM_FIRST", 1), setting("COPRA_SIM_SEEDS", 4));
-    let mut totals = BTreeMap::<_, usize>::new();
-    for seed in first..first + seeds {
-        let counts = simulate(seed).counts;
-        println!("seed {seed}: {counts:?}");
-        for (what, count) in counts {
-            *totals.entry(what).or_default() += count;
+    let next = AtomicU64::new(first);
+    let (totals, failed) = (Mutex::new(BTreeMap::<_, usize>::new()), Mutex::new(Vec::new()));
+    let work = || {
+        let drawn = std::iter::repeat_with(|| next.fetch_add(1, SeqCst));
+        for seed in drawn.take_while(|seed| *seed < first + seeds) {
+            match simulate(seed) {
+                Ok(Trace { counts, .. }) => {
+                    println!("seed {seed}: {counts:?}");
+                    for (what, count) in counts {
+                        *totals.lock().entry(what).or_default() += count;
+                    }
+                }
+                Err(cause) => {
+                    println!("seed {seed} FAILED:\n{cause}");
+                    failed.lock().push(seed);
+                }
+            }
         }
-    }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    let (totals, failed) = (totals.into_inner(), failed.into_inner());
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("in all: {totals:?}");
     if seeds >= 4 {
         for what in [
@@ -181,6 +202,7 @@ fn nothing_is_lost_or_misread_under_faults() {
             "vacuums",
             "drains",
             "drops",
+            "runs that met a full disk",
         ] {
             assert!(totals.get(what).is_some_and(|count| *count > 0), "the runs had no {what}");
         }
@@ -190,7 +212,7 @@ fn nothing_is_lost_or_misread_under_faults() {
 #[test]
 fn a_seed_replays_the_same_history() {
     let seed = setting("COPRA_SIM_FIRST", 0);
-    let (first, second) = (simulate(seed), simulate(seed));
+    let [first, second] = [seed; 2].map(|seed| simulate(seed).unwrap_or_else(|e| panic!("{e}")));
     assert_eq!(first.events, second.events);
     assert!(first == second, "seed {seed} gave two different histories");
 }

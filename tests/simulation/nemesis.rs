@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, PACE_MS};
-use super::process::CrashPoint;
+use super::process::{Aim, CrashPoint};
 use super::world::Weather;
 
 /// Keeps a long fault cheap to simulate.
@@ -44,7 +44,7 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
     let world = &cluster.world;
     let addr = world.choose(targets);
     let Some(victim) = world.process(addr) else { return };
-    match world.pick(0..20) {
+    match world.pick(0..22) {
         0..4 => victim.kill(),
         4 => {
             targets.iter().filter_map(|addr| world.process(addr)).for_each(|process| process.kill())
@@ -53,11 +53,14 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
             use CrashPoint::*;
             let point = if cluster.clients.contains(&addr) {
                 world.choose(&[Prewrite, Commit])
+            } else if cluster.kv_nodes.contains(&addr) && world.chance(0.4) {
+                let in_runs = [RunCreate, RunWrite, RunSync, NameSync, RunRemove];
+                world.choose(&[&in_runs[..], &[MetaOfSplit, InstallNote]].concat())
             } else {
                 world.choose(&[Meta, Meta, Meta, Append, Truncation, Reset, Reset])
             };
             world.note(format_args!("{addr} is to die at its next {point:?}"));
-            *victim.crash_point.lock() = Some(point);
+            *victim.aim.lock() = Some(Aim { point, after: world.chance(0.5) });
         }
         10..12 => {
             let duration = world.millis(200..6000);
@@ -88,6 +91,11 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
             let mut weather = world.weather.lock();
             (weather.loss, weather.stalls) = (loss, stalls);
         }
+        19..21 => {
+            let (addr, bytes) = (world.choose(cluster.kv_nodes), world.pick(0..2000) as usize);
+            world.note(format_args!("the disk of {addr} is full for runs over {bytes} bytes"));
+            world.processes.lock()[addr].machine.files.lock().fill_up_at(Some(bytes));
+        }
         _ => {
             let addr = world.choose(&cluster.servers());
             let error_ms = world.pick(0..40_000).cast_signed() - 20_000;
@@ -97,10 +105,13 @@ fn strike(cluster: &Cluster, targets: &[&'static str]) {
     }
 }
 
-/// Restarts the dead and mends the network, which is never quite reliable.
+/// Restarts the dead, makes room on the disks, and mends the network, which is never quite reliable.
 fn restore(cluster: &Arc<Cluster>) {
     cluster.world.note(format_args!("repair"));
     *cluster.world.weather.lock() = Weather { loss: 0.002, stalls: 0.005, ..Weather::default() };
+    for process in cluster.world.processes.lock().values() {
+        process.machine.files.lock().fill_up_at(None);
+    }
     for addr in cluster.everyone() {
         cluster.start(addr);
     }
@@ -109,7 +120,7 @@ fn restore(cluster: &Arc<Cluster>) {
 /// Ends every fault.
 pub fn retire(cluster: &Arc<Cluster>) {
     for process in cluster.world.processes.lock().values() {
-        process.crash_point.lock().take();
+        process.aim.lock().take();
     }
     restore(cluster);
     *cluster.world.weather.lock() = Weather::default();

@@ -208,6 +208,11 @@ impl RaftTransport for Endpoint {
         chunks: ChunkStream,
     ) -> Result<(), TransportError> {
         let link = self.link(addr);
+        if let Some(receiver) = link.world().process(addr)
+            && let Some(aim) = receiver.machine.aim_in_snapshot.lock().take()
+        {
+            *receiver.aim.lock() = Some(aim);
+        }
         let carrier = link.clone();
         let chunks = stream::try_unfold((chunks, carrier), |(mut chunks, link)| async move {
             sleep(link.latency()).await;

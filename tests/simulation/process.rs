@@ -1,7 +1,6 @@
 //! A simulated machine, and one run of a process on it.
 
 use std::io;
-use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,16 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use copra_kv_node::storage::MemoryFiles;
 use copra_proto::coordinator::CoordinatorService;
 use copra_proto::env::{Env, Job, Platform, Pool};
-use copra_proto::ids::RegionId;
 use copra_proto::kv::KvService;
 use copra_proto::raft::RaftService;
-use copra_replication::{
-    Entry, LogChange, LogStore, MemoryLog, MemoryMeta, MetaBatch, MetaStore, ReplicaState,
-};
+use copra_replication::{MemoryLog, MemoryMeta};
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use parking_lot::Mutex;
@@ -33,17 +28,31 @@ const EPOCH_MS: i64 = 1_800_000_000_000;
 /// What survives a crash.
 #[derive(Default)]
 pub struct Machine {
-    log: MemoryLog,
-    meta: MemoryMeta,
+    pub log: MemoryLog,
+    pub meta: MemoryMeta,
     pub files: Mutex<MemoryFiles>,
     pub clock_error_ms: AtomicI64,
+    /// Becomes its process's aim when that is next offered a snapshot.
+    pub aim_in_snapshot: Mutex<Option<Aim>>,
+    /// A planted bug: steps of this kind are left out.
+    pub skipped: Mutex<Option<CrashPoint>>,
 }
 
 /// A kind of step, just before or just after which a process can be made to die.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CrashPoint {
+    RunCreate,
+    RunWrite,
+    RunSync,
+    /// The sync of the runs' directory.
+    NameSync,
+    RunRemove,
     /// A flush, compaction, split or snapshot, at its manifest.
     Meta,
+    /// Several records at once, which on a KV node are the manifests of a split.
+    MetaOfSplit,
+    /// The log's note that a snapshot is about to be installed.
+    InstallNote,
     Append,
     Truncation,
     /// A log's reset to a snapshot or to the start of a new region.
@@ -51,6 +60,14 @@ pub enum CrashPoint {
     /// A client's sending of either phase of a commit.
     Prewrite,
     Commit,
+}
+
+/// Where a process is to die.
+#[derive(Clone, Copy, Debug)]
+pub struct Aim {
+    pub point: CrashPoint,
+    /// The step is taken first.
+    pub after: bool,
 }
 
 #[derive(Clone, Default)]
@@ -65,7 +82,7 @@ pub struct Process {
     pub world: Arc<World>,
     pub machine: Arc<Machine>,
     pub services: Mutex<Services>,
-    pub crash_point: Mutex<Option<CrashPoint>>,
+    pub aim: Mutex<Option<Aim>>,
     paused_until: Mutex<Instant>,
     dead: AtomicBool,
     tasks: Mutex<Vec<AbortHandle>>,
@@ -78,7 +95,7 @@ impl Process {
             world,
             machine,
             services: Mutex::default(),
-            crash_point: Mutex::default(),
+            aim: Mutex::default(),
             paused_until: Mutex::new(Instant::now()),
             dead: AtomicBool::new(false),
             tasks: Mutex::default(),
@@ -149,11 +166,13 @@ impl Process {
         kinds: &[CrashPoint],
         step: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        let crash_point = self.crash_point.lock().take_if(|point| kinds.contains(point));
-        if !self.is_dead() && (crash_point.is_none() || self.world.chance(0.5)) {
+        let aim = self.aim.lock().take_if(|aim| !self.is_dead() && kinds.contains(&aim.point));
+        let is_skipped = self.machine.skipped.lock().is_some_and(|point| kinds.contains(&point));
+        if !self.is_dead() && !is_skipped && aim.is_none_or(|aim| aim.after) {
             step()?;
         }
-        if crash_point.is_some() {
+        if let Some(aim) = aim {
+            self.world.note(format_args!("{} has reached {aim:?}", self.addr));
             self.world.count("crash points");
             self.kill();
         }
@@ -188,52 +207,5 @@ impl Platform for Scheduler {
 
     fn cores(&self) -> usize {
         2
-    }
-}
-
-impl LogStore for Process {
-    fn groups(&self) -> io::Result<Vec<(RegionId, ReplicaState)>> {
-        self.machine.log.groups()
-    }
-
-    fn entries(
-        &self,
-        group: RegionId,
-        range: Range<u64>,
-        max_bytes: u64,
-    ) -> io::Result<Vec<Entry>> {
-        self.machine.log.entries(group, range, max_bytes)
-    }
-
-    fn write(&self, changes: Vec<(RegionId, LogChange)>, sync: bool) -> io::Result<()> {
-        let kind = |(_, change): &(RegionId, LogChange)| match change {
-            LogChange::Append(_) => Some(CrashPoint::Append),
-            LogChange::Truncate(_) => Some(CrashPoint::Truncation),
-            LogChange::Clear => Some(CrashPoint::Reset),
-            LogChange::SetState(state) => {
-                if state.installing.is_some() {
-                    self.world.count("snapshots");
-                }
-                None
-            }
-        };
-        let kinds: Vec<_> = changes.iter().filter_map(kind).collect();
-        self.step(&kinds, || self.machine.log.write(changes, sync))
-    }
-
-    /// Now and then the log is short of space.
-    fn purge(&self) -> io::Result<Vec<RegionId>> {
-        let groups = self.groups()?.into_iter().map(|(id, _)| id);
-        Ok(groups.filter(|_| self.world.chance(0.05)).collect())
-    }
-}
-
-impl MetaStore for Process {
-    fn load(&self, prefix: &[u8]) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
-        self.machine.meta.load(prefix)
-    }
-
-    fn write(&self, batch: MetaBatch) -> io::Result<()> {
-        self.step(&[CrashPoint::Meta], || self.machine.meta.write(batch))
     }
 }

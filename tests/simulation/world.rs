@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,6 +38,8 @@ pub struct World {
     /// The highest that any KV node has been told.
     pub safe_point: AtomicU64,
     pub failure: Mutex<Option<String>>,
+    /// No node is asked for a flush that the test has not asked for.
+    pub is_scripted: AtomicBool,
 }
 
 impl World {
@@ -51,6 +53,7 @@ impl World {
             counts: Mutex::default(),
             safe_point: AtomicU64::default(),
             failure: Mutex::default(),
+            is_scripted: AtomicBool::new(false),
         })
     }
 

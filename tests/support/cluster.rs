@@ -68,6 +68,11 @@ impl Cluster {
         cluster
     }
 
+    /// Chooses the addresses and the directory of `copra serve`, but does not start it.
+    pub fn unstarted_serve() -> Cluster {
+        Cluster::stopped([Node::Serve], Vec::new())
+    }
+
     /// Starts a process for each role and waits until every SQL node takes statements.
     pub fn start(topology: Topology) -> Cluster {
         let cluster = Cluster::plan(topology);

@@ -139,10 +139,11 @@ fn repair(region: &Region, survey: &Survey) -> Option<Goal> {
         return move_to(to, from);
     }
     // With nowhere else to go, a damaged replica is removed and then made again in its place. A run
-    // can be damaged in one byte, so it stays for as long as the others are not all sound.
+    // can be damaged in one byte, so it stays unless the others are up and one of them is sound.
     let from = region.peers.iter().find(is_damaged)?;
+    let is_up = |peer: &Peer| survey.share(peer.node).is_some_and(|on| on.health == Health::Up);
     let mut others = region.peers.iter().filter(|peer| *peer != from);
-    (region.peers.len() > 1 && others.all(|peer| survey.is_sound(region, peer)))
+    (others.clone().all(is_up) && others.any(|peer| survey.is_sound(region, peer)))
         .then_some(Goal::Move { to: None, from: Some(from.id) })
 }
 

@@ -207,6 +207,20 @@ fn a_damaged_leader_is_made_again_on_the_same_node() {
 }
 
 #[test]
+fn damaged_replicas_are_made_again_only_from_a_sound_one() {
+    for (damaged, under_replicated, made) in [(2, 0, 2), (3, 1, 0)] {
+        let mut world = World::new(&[""; 3], 1, |_| vec![0, 1, 2]);
+        for node in 0..damaged {
+            world.running.get_mut(&NodeId(node)).unwrap().damaged.push(RegionId(0));
+        }
+        assert_eq!(
+            (world.settle().under_replicated, world.replicas_made),
+            (under_replicated, made)
+        );
+    }
+}
+
+#[test]
 fn a_new_coordinator_tidies_up_whatever_step_the_last_one_reached() {
     for rounds in 1..6 {
         let mut world = World::new(&[""; 4], 8, |_| vec![0, 1, 2]);

@@ -18,8 +18,6 @@ use super::KvNodeConfig;
 use super::disk::Disk;
 use crate::storage::Storage;
 
-/// How long one write waits for a flush to make room before it is sent away to try again.
-const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 const TIMESTAMP_WAIT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Context {
@@ -31,8 +29,9 @@ pub(crate) struct Context {
     pub meta: Arc<dyn MetaStore>,
     /// A region split or gained a leader here, which the coordinator should hear at once.
     pub regions_changed: Notify,
-    /// The row stores are over their budget.
+    /// The row stores are near their budget.
     pub flush_wanted: Notify,
+    /// A flush or compaction has finished.
     pub flushed: Notify,
     pub safe_point: AtomicU64,
     pub disk: Disk,
@@ -65,26 +64,6 @@ impl Context {
             Ok(Err(error)) => Err(Reason::Busy(error.to_string())),
             Err(_) => Err(Reason::Busy(format!("node {} cannot reach a coordinator", self.node))),
         }
-    }
-
-    /// Holds a write back while the row stores are over their budget.
-    pub async fn admit_write(&self) -> Result<(), Reason> {
-        let full = || self.storage.row_store_bytes() > self.config.row_store_bytes;
-        if !full() {
-            return Ok(());
-        }
-        let room = async {
-            loop {
-                let flushed = self.flushed.notified();
-                if !full() {
-                    return;
-                }
-                self.flush_wanted.notify_one();
-                flushed.await;
-            }
-        };
-        let behind = |_| Reason::Busy(format!("node {} cannot flush fast enough", self.node));
-        timeout(ADMISSION_WAIT, room).await.map_err(behind)
     }
 
     /// Runs a task until it ends or the node does.

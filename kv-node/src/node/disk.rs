@@ -6,6 +6,7 @@
 //! | the reserve | writes to tables, and new replicas; deletes and schema changes go on |
 //! | half of it | compaction |
 //! | a quarter | every write, and following other leaders |
+//! | an eighth | any run that is being written; its file is removed, and the work is tried again |
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -48,6 +49,11 @@ impl Disk {
 
     pub fn takes_compactions(&self) -> bool {
         self.free_bytes() >= self.reserve_bytes / 2
+    }
+
+    /// What is left to the log and the manifests alone.
+    pub fn last_bytes(&self) -> u64 {
+        self.reserve_bytes / 8
     }
 
     pub fn takes_entries(&self) -> bool {

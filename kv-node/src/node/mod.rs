@@ -5,6 +5,7 @@ mod disk;
 mod heartbeat;
 mod identity;
 mod placement;
+mod scrub;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -45,7 +46,8 @@ pub struct KvNodeConfig {
     pub coordinators: Vec<String>,
     /// A region splits above this many uncompressed bytes.
     pub region_bytes: u64,
-    /// The memory that all row stores share. Flushing starts at half, and writes wait above it.
+    /// The memory that all row stores share. Flushing starts at half, writes slow down from three
+    /// quarters, and they wait above it.
     pub row_store_bytes: u64,
     /// The memory for decoded pages of runs.
     pub cache_bytes: u64,

@@ -66,7 +66,10 @@ impl Service {
                 Reason::StaleRegion(NewRegions { regions: self.0.around(target.region) })
             }
             Reason::Failed(message) => match self.0.get(target.region).filter(|r| r.is_damaged()) {
-                Some(replica) => replica.local_fault(message),
+                Some(replica) => replica.local_fault(format!(
+                    "{message}; the replica of region {} on KV node {} is damaged",
+                    target.region, self.0.context.node
+                )),
                 None => Reason::Failed(message),
             },
             reason => reason,

@@ -1,4 +1,4 @@
-//! Background work: flushing, compacting, splitting by size, and dropping orphaned row locks.
+//! Background work: flushing, compacting, splitting by size, scrubbing, and dropping orphaned row locks.
 //! Each is a loop of its own, so that a long compaction never delays a flush.
 
 use std::cmp::Reverse;
@@ -9,8 +9,10 @@ use std::time::Duration;
 use copra_proto::coordinator::ReportWait;
 use copra_proto::ids::RegionId;
 use copra_proto::kv::Unlock;
+use copra_replication::Fatal;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::scrub;
 use crate::region::{Replica, Replicas};
 use crate::storage::Compaction;
 
@@ -22,9 +24,30 @@ const LOCK_SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_ROW_STORE_AGE: Duration = Duration::from_millis(250);
 /// A row store is flushed at this age, which bounds what a restart replays.
 const MAX_ROW_STORE_AGE: Duration = Duration::from_secs(60);
+/// How long a region is left alone after it has failed, most likely on a full disk.
+const FLUSH_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const COMPACTION_RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+/// The regions for which one kind of work has just failed, and when to try it again.
+#[derive(Default)]
+struct Setbacks(BTreeMap<RegionId, Instant>);
+
+impl Setbacks {
+    fn note(&mut self, replica: &Replica, work: &str, error: &Fatal, pause: Duration) {
+        tracing::warn!("region {} could not {work}: {error}", replica.region.id);
+        self.0.insert(replica.region.id, Instant::now() + pause);
+    }
+
+    fn holds_back(&mut self, replica: &Replica) -> bool {
+        self.0.retain(|_, until| Instant::now() < *until);
+        self.0.contains_key(&replica.region.id)
+    }
+}
 
 pub(super) fn start(replicas: &Arc<Replicas>) {
     let context = &replicas.context;
+    context.storage.keep_free(context.disk.last_bytes());
+    context.spawn(scrub::run(context.clone()));
     context.spawn(flush(replicas.clone()));
     context.spawn(compact(replicas.clone()));
     context.spawn(split(replicas.clone()));
@@ -36,10 +59,12 @@ pub(super) fn start(replicas: &Arc<Replicas>) {
 async fn flush(replicas: Arc<Replicas>) {
     let context = &replicas.context;
     let mut unflushed_since = BTreeMap::<RegionId, Instant>::new();
+    let mut setbacks = Setbacks::default();
     loop {
         let _ = timeout(FLUSH_CHECK_INTERVAL, context.flush_wanted.notified()).await;
         let sized = replicas.all().into_iter().map(|replica| (replica.row_store_bytes(), replica));
-        let mut unflushed: Vec<_> = sized.filter(|(bytes, _)| *bytes > 0).collect();
+        let mut unflushed: Vec<_> =
+            sized.filter(|(bytes, replica)| *bytes > 0 || replica.owes_flush()).collect();
         unflushed.sort_by_key(|(bytes, _)| Reverse(*bytes));
         for (bytes, replica) in unflushed {
             let since = *unflushed_since.entry(replica.region.id).or_insert_with(Instant::now);
@@ -48,28 +73,28 @@ async fn flush(replicas: Arc<Replicas>) {
                 || since.elapsed() > MAX_ROW_STORE_AGE
                 || (since.elapsed() > MIN_ROW_STORE_AGE
                     && replica.store.wants_flush(replica.safe_point()));
-            if pressed || (due && !replica.has_large_prewrites()) {
-                replica.flush_or_warn().await;
-                unflushed_since.remove(&replica.region.id);
+            let wanted = pressed || replica.owes_flush() || (due && !replica.has_large_prewrites());
+            if wanted && !setbacks.holds_back(&replica) {
+                match replica.flush().await {
+                    Ok(()) => drop(unflushed_since.remove(&replica.region.id)),
+                    Err(error) => setbacks.note(&replica, "flush", &error, FLUSH_RETRY_PAUSE),
+                }
             }
         }
     }
 }
 
 async fn compact(replicas: Arc<Replicas>) {
+    let mut setbacks = Setbacks::default();
     loop {
         let mut worked = false;
         for replica in replicas.all() {
-            if let Err(error) = replica.discard_dropped().await {
-                tracing::warn!("region {} could not drop a range: {error}", replica.region.id);
-            }
-            if !replicas.context.disk.takes_compactions() || replica.is_damaged() {
-                continue;
-            }
-            match replica.compact(Compaction::AsNeeded).await {
-                Ok(compacted) => worked |= compacted,
-                Err(error) => {
-                    tracing::warn!("region {} could not compact: {error}", replica.region.id)
+            if compact_once(&replicas, &replica, &mut setbacks).await {
+                worked = true;
+                // A region whose writes are about to be slowed down does not wait for its turn.
+                let behind = replicas.all().into_iter().filter(|r| r.compaction_backlog() > 0);
+                if let Some(furthest) = behind.max_by_key(|r| r.compaction_backlog()) {
+                    compact_once(&replicas, &furthest, &mut setbacks).await;
                 }
             }
         }
@@ -77,6 +102,21 @@ async fn compact(replicas: Arc<Replicas>) {
             sleep(COMPACTION_CHECK_INTERVAL).await;
         }
     }
+}
+
+/// Tells whether it compacted anything.
+async fn compact_once(replicas: &Replicas, replica: &Replica, setbacks: &mut Setbacks) -> bool {
+    if setbacks.holds_back(replica) {
+        return false;
+    }
+    let mut outcome = replica.discard_dropped().await.map(|()| false);
+    if outcome.is_ok() && replicas.context.disk.takes_compactions() {
+        outcome = replica.compact(Compaction::AsNeeded).await;
+    }
+    outcome.unwrap_or_else(|error| {
+        setbacks.note(replica, "compact", &error, COMPACTION_RETRY_PAUSE);
+        false
+    })
 }
 
 /// Cuts a region that has outgrown the limit into pieces of half that size.

@@ -2,15 +2,18 @@
 //! Each replica does both on its own schedule, to its store and to those of large transactions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_replication::Fatal;
+use tokio::time::sleep;
 
 use super::{Manifest, Replica};
 use crate::storage::{Compaction, RegionStore, Rewrite, RunChange, StorageError};
 use crate::txn::StoredStaged;
 
 const SMALL_PREWRITE_BYTES: usize = 256 << 10;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A store, with the start timestamp of its transaction unless it is the region's own.
 pub(super) type Store = (Option<Timestamp>, Arc<RegionStore>);
@@ -25,6 +28,34 @@ impl Replica {
 
     pub fn row_store_bytes(&self) -> u64 {
         self.stores().iter().map(|(_, store)| store.row_store_bytes()).sum()
+    }
+
+    /// Whether a large transaction has ended since the manifest listed its runs.
+    pub fn owes_flush(&self) -> bool {
+        !self.state.lock().ended.is_empty()
+    }
+
+    /// Gives up every file. Call once no durable manifest describes this replica.
+    pub(super) fn destroy_stores(&self) {
+        self.stores().iter().for_each(|(_, store)| store.destroy());
+        self.destroy_ended();
+    }
+
+    fn destroy_ended(&self) {
+        let ended = std::mem::take(&mut self.state.lock().ended);
+        ended.iter().for_each(|store| store.destroy());
+    }
+
+    /// Entry `index` needs a run written, and that has failed, most likely on a full disk. Waits
+    /// for the next try, or hands the cause back if the node or the replica has ended.
+    pub(super) async fn pause_applying(&self, index: u64, cause: Fatal) -> Result<(), Fatal> {
+        let has_log = self.group.status().await.is_some_and(|status| status.last >= index);
+        if !has_log || self.context.ended.is_cancelled() {
+            return Err(cause);
+        }
+        tracing::warn!("region {} cannot apply entry {index} yet: {cause}", self.region.id);
+        sleep(RETRY_PAUSE).await;
+        Ok(())
     }
 
     /// Makes everything that has been applied durable without the log.
@@ -66,6 +97,7 @@ impl Replica {
         manifest.ledger = ledger;
         self.replace_runs(durable, manifest, changes.map_err(Fatal::new)?).await?;
         self.group.set_durable(durable.applied);
+        self.destroy_ended();
         Ok(())
     }
 
@@ -75,6 +107,9 @@ impl Replica {
         for store in self.stores() {
             let plan = |store: &RegionStore, safe_point| store.plan_compaction(safe_point, how);
             compacted |= self.rewrite(store, plan).await?;
+        }
+        if !compacted && self.compaction_backlog() > 0 {
+            self.count_backlog();
         }
         Ok(compacted)
     }
@@ -106,6 +141,9 @@ impl Replica {
         if is_gone {
             return Ok(false);
         }
+        if self.owes_flush() {
+            self.flush_holding(&mut durable).await?;
+        }
         let mut manifest = durable.clone();
         manifest.safe_point = manifest.safe_point.max(safe_point);
         self.replace_runs(&mut durable, manifest, vec![(owner, store, change)]).await?;
@@ -135,6 +173,7 @@ impl Replica {
             store.install(change);
         }
         *durable = manifest;
+        self.count_backlog();
         self.context.flushed.notify_waiters();
         Ok(())
     }

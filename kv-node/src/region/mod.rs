@@ -8,6 +8,7 @@
 //! proposed for it is skipped when applied. The version is thus checked both before proposing and
 //! in the log.
 
+mod admission;
 mod command;
 mod flush;
 mod latch;
@@ -24,6 +25,7 @@ mod stage;
 mod wait;
 mod write;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use copra_proto::ids::Timestamp;
@@ -52,14 +54,18 @@ pub(crate) struct Replica {
     /// Held while an entry is applied, so that a flush sees the store and ledger at one index.
     applying: Mutex<()>,
     /// What is in sled. Held by whatever replaces it.
-    durable: Arc<tokio::sync::Mutex<Manifest>>,
+    durable: tokio::sync::Mutex<Manifest>,
     compacting: tokio::sync::Mutex<()>,
+    backlog_runs: AtomicUsize,
 }
 
 struct State {
     transactions: Transactions,
     applied: u64,
     retired: bool,
+    /// The stores of large transactions that have ended, but whose runs the manifest still lists
+    /// as theirs. Until a flush has put that right, no other manifest may be written or sent.
+    ended: Vec<Arc<RegionStore>>,
     /// The term whose leader has offered the row locks that are here to the next.
     handed_over_in: Option<u64>,
     /// Alive while a hand-over is under way, which may have begun on a replica that this replaces.
@@ -93,13 +99,15 @@ impl Replica {
                 transactions,
                 applied: manifest.applied,
                 retired: false,
+                ended: Vec::new(),
                 handed_over_in: None,
                 handing_over: Weak::new(),
             }),
             changed: Notify::new(),
             applying: Mutex::new(()),
-            durable: Arc::new(tokio::sync::Mutex::new(manifest)),
+            durable: tokio::sync::Mutex::new(manifest),
             compacting: tokio::sync::Mutex::new(()),
+            backlog_runs: AtomicUsize::new(0),
         })
     }
 

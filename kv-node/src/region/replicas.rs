@@ -99,11 +99,8 @@ impl Replicas {
         replica.retire(&mut replica.state.lock());
         Manifest::delete(&self.context, region).await?;
         self.table.write().replicas.remove(&region);
-        let stores = replica.stores();
-        self.context
-            .env
-            .blocking(move || stores.iter().for_each(|(_, store)| store.destroy()))
-            .await;
+        let deleted = replica.clone();
+        self.context.env.blocking(move || deleted.destroy_stores()).await;
         tracing::info!("the replica of region {region} was deleted");
         Ok(())
     }

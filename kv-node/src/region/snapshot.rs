@@ -37,7 +37,7 @@ pub(crate) struct Staged {
 impl Replica {
     pub(super) async fn snapshot(&self, at_least: u64) -> Result<Snapshot, SnapshotError> {
         let mut durable = self.durable.lock().await;
-        if durable.applied < at_least {
+        if durable.applied < at_least || self.owes_flush() {
             self.flush_holding(&mut durable).await.map_err(SnapshotError::new)?;
         }
         let manifest = Bytes::from(durable.encode_to_vec());
@@ -59,13 +59,11 @@ impl Replica {
 }
 
 fn chunks_of(export: Export, env: Env) -> impl Stream<Item = io::Result<Bytes>> {
-    stream::try_unfold(0, move |offset| {
-        let export = export.clone();
-        let read = env.blocking(move || export.read(offset, CHUNK_BYTES));
+    stream::try_unfold(export, move |mut export| {
+        let read = env.blocking(move || (export.read(CHUNK_BYTES), export));
         async move {
-            let chunk = read.await.map_err(io::Error::other)?;
-            let next = offset + chunk.len() as u64;
-            Ok((!chunk.is_empty()).then_some((chunk, next)))
+            let (chunk, export) = read.await;
+            Ok(chunk.map_err(io::Error::other)?.map(|chunk| (chunk, export)))
         }
     })
 }
@@ -77,6 +75,16 @@ pub(crate) struct Receiver(pub Arc<Replicas>);
 impl Application for Receiver {
     type Machine = Machine;
     type Staged = Staged;
+
+    /// Leaders refuse writes at the budget, so only a node that lags behind them gets to twice that.
+    fn has_room(&self) -> bool {
+        let context = &self.0.context;
+        let has_room = context.storage.row_store_bytes() / 2 <= context.config.row_store_bytes;
+        if !has_room {
+            context.flush_wanted.notify_one();
+        }
+        has_room
+    }
 
     async fn stage(&self, _: RegionId, snapshot: Snapshot) -> Result<Staged, SnapshotError> {
         let Snapshot { descriptor, mut chunks, .. } = snapshot;
@@ -120,7 +128,7 @@ impl Application for Receiver {
         manifest.all_runs_mut().zip(local).for_each(|(listed, local)| *listed = local);
         Manifest::save_all(context, &[&manifest]).await?;
         if let Some(old) = old {
-            old.replica.stores().iter().for_each(|(_, store)| store.destroy());
+            old.replica.destroy_stores();
         }
         tracing::info!("region {} was installed from a snapshot", manifest.region.id);
         self.0.open(group, manifest).await

@@ -86,10 +86,15 @@ impl Machine {
     pub(super) async fn split(&mut self, index: u64, pieces: Vec<Region>) -> Result<(), Fatal> {
         let parent = self.replica.clone();
         let context = &parent.context;
-        let mut durable = parent.durable.lock().await;
-        if parent.row_store_bytes() > 0 {
-            parent.flush_holding(&mut durable).await?;
-        }
+        let _durable = loop {
+            let mut durable = parent.durable.lock().await;
+            if parent.row_store_bytes() == 0 && !parent.owes_flush() {
+                break durable;
+            }
+            let Err(cause) = parent.flush_holding(&mut durable).await else { break durable };
+            drop(durable);
+            parent.pause_applying(index, cause).await?;
+        };
 
         let mut ledger = parent.state.lock().transactions.ledger.clone();
         // Runs that are shared with an absorbed region may still hold some of its keys.

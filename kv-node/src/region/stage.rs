@@ -1,7 +1,8 @@
 //! A large transaction in one region: the leader's checks, and applying what they let through.
 //!
-//! Whatever moves or removes provisional *runs* holds the manifest's lock until a manifest says so.
-//! Otherwise a compaction could record the runs as they are now beside the ledger as it was.
+//! Whatever moves or removes provisional *runs* holds the manifest's lock until a manifest says so,
+//! or leaves a flush owing. Otherwise a compaction could record the runs as they are now beside the
+//! ledger as it was.
 
 use std::sync::Arc;
 
@@ -65,6 +66,13 @@ impl Replica {
     }
 
     pub(super) async fn apply_undo(&self, index: u64, undo: Undo) -> Result<(), Fatal> {
+        while let Err(cause) = self.try_undo(index, undo.clone()).await {
+            self.pause_applying(index, cause).await?;
+        }
+        Ok(())
+    }
+
+    async fn try_undo(&self, index: u64, undo: Undo) -> Result<(), Fatal> {
         let Undo { start_ts, owner, primary, keep, step } = undo;
         let mut header = StagedHeader::new(start_ts, owner, &primary);
         let known = self.state.lock().transactions.staged.get(&start_ts).cloned();
@@ -106,8 +114,8 @@ impl Replica {
         start_ts: Timestamp,
         commit_ts: Option<Timestamp>,
     ) {
-        let mut durable = self.durable.clone().lock_owned().await;
-        let (store, had_runs) = {
+        let _durable = self.durable.lock().await;
+        let had_runs = {
             let _applying = self.applying.lock();
             let mut state = self.state.lock();
             state.applied = index;
@@ -124,17 +132,13 @@ impl Replica {
                 None => transactions.ledger.roll_back(start_ts),
             }
             self.end_transaction(&mut state, start_ts);
-            (store, had_runs)
+            state.ended.extend(had_runs.then_some(store));
+            had_runs
         };
         if had_runs {
             // Readers wait for the entry to be applied, and need not wait for this.
             let replica = self.clone();
-            self.context.spawn(async move {
-                match replica.flush_holding(&mut durable).await {
-                    Ok(()) => store.destroy(),
-                    Err(cause) => drop(replica.context.fail(cause)),
-                }
-            });
+            self.context.spawn(async move { replica.flush_or_warn().await });
         }
     }
 }

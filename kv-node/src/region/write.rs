@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{
-    CheckStatus, Commit, Differing, Ingest, Ingested, Mode, Op, Prewrite, Prewritten, Reason,
-    Rollback, SchemaVersion, Status,
+    CheckStatus, Commit, Differing, Ingest, Ingested, Mode, Prewrite, Prewritten, Reason, Rollback,
+    SchemaVersion, Status,
 };
 use copra_proto::metadata::Empty;
 
@@ -42,25 +42,6 @@ impl Replica {
             (None, false) => latch.propose(Action::Prewrite(Empty {}), Some(&prewrite)).await?,
         }
         Ok(Prewritten { commit_ts })
-    }
-
-    pub(super) async fn admit(&self, writes: &Prewrite) -> Result<(), Reason> {
-        self.check_keys(writes.mutations.iter().map(|mutation| &mutation.key))?;
-        if writes.mutations.is_empty() {
-            return Err(Reason::Failed("a write has no keys".into()));
-        }
-        let disk = &self.context.disk;
-        // The catalog has no schema version, and dropping a table writes to it.
-        let makes_room = || {
-            writes.schemas.is_empty()
-                || writes.mutations.iter().all(|m| m.op() != Op::Put && m.op() != Op::Merge)
-        };
-        let fits = disk.takes_writes() || (disk.takes_entries() && makes_room());
-        if !fits {
-            let full = format!("the disk of KV node {} is full", self.context.node);
-            return Err(self.local_fault(full));
-        }
-        self.context.admit_write().await
     }
 
     /// It never waits for a lock: with steady writers some key of a large batch always has one.

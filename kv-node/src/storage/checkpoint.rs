@@ -9,7 +9,7 @@ use std::sync::Arc;
 use copra_proto::ids::Timestamp;
 
 use super::chunk::ChunkBuilder;
-use super::error::Result;
+use super::error::{Result, StorageError};
 use super::merge;
 use super::page::Summary;
 use super::part::{Body, Part};
@@ -41,8 +41,12 @@ pub(super) fn checkpoints(
             (pages[place.source].keys.get(place.row), pages[place.source].get(place.row))
         });
         let (keys, operands): (Vec<&[u8]>, Vec<Version>) = newest.unzip();
-        for ((key, operand), stored) in keys.iter().zip(operands).zip(view.stored(&keys, settled)?)
-        {
+        let stored = match view.stored(&keys, settled) {
+            // The rows beneath are in a damaged run. Their operands can still be written as they are.
+            Err(StorageError::Corrupt { .. }) => continue,
+            stored => stored?,
+        };
+        for ((key, operand), stored) in keys.iter().zip(operands).zip(stored) {
             let base_bytes = stored.base.as_ref().map_or(0, |base| base.len() as u64);
             let pays = base_bytes <= SMALL_ROW_BYTES + stored.operands.len() as u64 * OPERAND_SHARE;
             if stored.commit_ts != operand.commit_ts

@@ -42,6 +42,27 @@ pub trait FileWriter: Send {
     fn sync(&mut self) -> io::Result<()>;
 }
 
+/// Fails as on a full disk while there is still room, which the log and the manifests need more.
+pub(super) struct Sparing {
+    pub writer: Box<dyn FileWriter>,
+    pub files: Arc<dyn Files>,
+    pub keep_free_bytes: u64,
+}
+
+impl FileWriter for Sparing {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let needed = self.keep_free_bytes.saturating_add(bytes.len() as u64);
+        if self.files.free_bytes().is_ok_and(|free_bytes| free_bytes < needed) {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
+        }
+        self.writer.append(bytes)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.writer.sync()
+    }
+}
+
 /// One directory. It keeps no descriptors open: a read is followed by decoding a page, which
 /// costs far more than opening the file, and a node may hold more runs than its descriptor limit.
 pub struct DiskFiles {
@@ -116,6 +137,13 @@ impl FileWriter for File {
 #[derive(Clone, Default)]
 pub struct MemoryFiles {
     files: Arc<Mutex<BTreeMap<FileId, MemoryFile>>>,
+    space: Arc<Mutex<Space>>,
+}
+
+#[derive(Default)]
+struct Space {
+    free_bytes: Option<u64>,
+    max_file_bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -134,7 +162,17 @@ impl MemoryFiles {
         let survivors = files.iter().filter(|(_, file)| file.name_synced).map(|(&id, file)| {
             (id, MemoryFile { bytes: file.bytes[..file.synced_len].to_vec(), ..*file })
         });
-        Self { files: Arc::new(Mutex::new(survivors.collect())) }
+        Self { files: Arc::new(Mutex::new(survivors.collect())), space: Arc::default() }
+    }
+
+    /// Sets what [`Files::free_bytes`] answers.
+    pub fn report_free_bytes(&self, free_bytes: Option<u64>) {
+        self.space.lock().free_bytes = free_bytes;
+    }
+
+    /// Makes the disk turn out to be full, without warning, when a file reaches this size.
+    pub fn fill_up_at(&self, max_file_bytes: Option<usize>) {
+        self.space.lock().max_file_bytes = max_file_bytes;
     }
 
     /// Damages one stored byte.
@@ -155,6 +193,10 @@ impl MemoryFiles {
 }
 
 impl Files for MemoryFiles {
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.space.lock().free_bytes.unwrap_or(u64::MAX))
+    }
+
     fn list(&self) -> io::Result<Vec<FileId>> {
         Ok(self.files.lock().keys().copied().collect())
     }
@@ -192,9 +234,11 @@ struct MemoryWriter {
 
 impl FileWriter for MemoryWriter {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let max_file_bytes = self.files.space.lock().max_file_bytes.unwrap_or(usize::MAX);
         self.files.with_file(self.id, |file| {
-            file.bytes.extend_from_slice(bytes);
-            Ok(())
+            let fitting = bytes.len().min(max_file_bytes.saturating_sub(file.bytes.len()));
+            file.bytes.extend_from_slice(&bytes[..fitting]);
+            if fitting < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
         })
     }
 

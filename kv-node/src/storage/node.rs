@@ -13,7 +13,7 @@ use super::files::{FileId, Files};
 use super::part::{Part, PartId};
 use super::run::{self, FileGuard, RunEntry};
 use super::store::RegionStore;
-use super::transfer::Import;
+use super::transfer::{Export, Import};
 
 /// A node's storage. Clones share it.
 #[derive(Clone)]
@@ -34,6 +34,7 @@ pub(super) struct Resources {
     pub files: Arc<dyn Files>,
     pub cache: PageCache,
     pub row_store_bytes: AtomicU64,
+    pub keep_free_bytes: AtomicU64,
     next_file: AtomicU64,
     next_part: AtomicU64,
 }
@@ -50,8 +51,8 @@ impl Resources {
 
 impl Storage {
     /// `listed` is every entry of every durable manifest, so a shared run comes once for each
-    /// region. Other files were left by a crash, and are removed. If a listed file is missing, this
-    /// fails and removes nothing.
+    /// region. Other files were left by a crash, and are removed. If a listed file is missing,
+    /// nothing is removed.
     pub fn open<'a>(
         files: Arc<dyn Files>,
         cache_bytes: u64,
@@ -63,17 +64,17 @@ impl Storage {
         }
         let present = files.list()?;
         // Manifests that do not match the directory cannot be trusted to say what is an orphan.
-        if let Some(missing) = claims.keys().find(|id| present.binary_search(id).is_err()) {
-            return Err(StorageError::corrupt(*missing, "a manifest lists it, but it is missing"));
+        if claims.keys().all(|id| present.binary_search(id).is_ok()) {
+            for orphan in present.iter().filter(|id| !claims.contains_key(id)) {
+                files.remove(*orphan)?;
+            }
         }
-        for orphan in present.iter().filter(|id| !claims.contains_key(id)) {
-            files.remove(*orphan)?;
-        }
-        let last_file = present.last().map_or(0, |id| id.0);
+        let last_file = present.iter().chain(claims.keys()).max().map_or(0, |id| id.0);
         let resources = Resources {
             files,
             cache: PageCache::new(cache_bytes),
             row_store_bytes: AtomicU64::new(0),
+            keep_free_bytes: AtomicU64::new(0),
             next_file: AtomicU64::new(last_file + 1),
             next_part: AtomicU64::new(0),
         };
@@ -81,7 +82,7 @@ impl Storage {
     }
 
     /// Opens the store of one manifest, which was passed to [`Self::open`] or made from an
-    /// [`Import`]. Reads each run's index.
+    /// [`Import`]. Reads each run's index. If that is damaged or the file is missing, so is the store.
     pub fn open_region(&self, bounds: KeyRange, runs: &[RunEntry]) -> Result<RegionStore> {
         let runs = runs.iter().map(|entry| self.open_run(entry)).collect::<Result<_>>()?;
         Ok(RegionStore::new(self.clone(), bounds, runs, Vec::new()))
@@ -102,6 +103,21 @@ impl Storage {
         self.resources.files.free_bytes()
     }
 
+    /// No run may grow into the last so many bytes of the disk.
+    pub fn keep_free(&self, bytes: u64) {
+        self.resources.keep_free_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    /// The files that manifests list.
+    pub fn listed_files(&self) -> Vec<FileId> {
+        self.claims.lock().keys().copied().collect()
+    }
+
+    /// `None` if no open region has the file any more.
+    pub fn export_file(&self, file: FileId) -> Option<Export> {
+        Some(Export::new(vec![self.claims.lock().get(&file)?.run.clone()?]))
+    }
+
     /// Memory held by the cache.
     pub fn cache_bytes(&self) -> u64 {
         self.resources.cache.bytes()
@@ -115,7 +131,7 @@ impl Storage {
             return Ok(run.clone().listed_as(entry));
         }
         let guard = FileGuard::kept(entry.file(), self.resources.files.clone());
-        let run = claims.run.insert(run::open(entry.clone(), guard, &self.resources)?);
+        let run = claims.run.insert(run::open_listed(entry.clone(), guard, &self.resources)?);
         Ok(run.clone().listed_as(entry))
     }
 

@@ -37,6 +37,12 @@ impl RegionStore {
             || (has_operands && layers.rows_folded.load(Ordering::Relaxed) >= MAX_ROWS_FOLDED)
     }
 
+    /// How many runs wait to be merged into one, or zero if that is only a few.
+    pub fn compaction_backlog(&self) -> usize {
+        let view = self.view();
+        policy::backlog(&view.layers.runs, view.bounds()).len()
+    }
+
     /// The compaction that is due, if any.
     pub fn plan_compaction(&self, safe_point: Timestamp, how: Compaction) -> Option<Rewrite> {
         if how == Compaction::Full {

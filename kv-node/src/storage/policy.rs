@@ -14,6 +14,9 @@
 //!
 //! Rule 5 rewrites a version once for each fourfold growth of its run, and the others a bounded
 //! multiple of the bytes that triggered them. No rule applies to its own output.
+//!
+//! A long backlog under rule 5 slows writes down, and so goes before everything else. A damaged run
+//! is never merged, and in its keyspace only rules 1 and 5 apply.
 
 use std::collections::BTreeMap;
 use std::ops::Add;
@@ -46,6 +49,8 @@ pub enum Vacuum {
 }
 
 const TIER_WIDTH: usize = 4;
+/// A tier of this many runs is merged before anything else.
+const URGENT_TIER_WIDTH: usize = 16;
 /// Runs below this size are all of one tier.
 const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// A run of this size costs reads nothing unless it overlaps another.
@@ -77,6 +82,10 @@ impl<'a> Candidate<'a> {
         self.pages.get(next).is_some_and(|own| own.first_key <= page.last_key)
     }
 
+    fn is_damaged(&self) -> bool {
+        self.run.run().is_some_and(|run| run.guard.is_damaged())
+    }
+
     fn advice(&self) -> Advice {
         self.run.run().map(|run| run.entry.advice).unwrap_or_default()
     }
@@ -104,6 +113,10 @@ pub(super) fn to_vacuum(runs: &[Arc<Part>], safe_point: Timestamp, how: Vacuum) 
 
 /// `runs` are grouped by keyspace, newest first. Returns none if no compaction is due.
 pub(super) fn choose(runs: &[Arc<Part>], bounds: &KeyRange, horizon: Horizon) -> Vec<Arc<Part>> {
+    let urgent = backlog(runs, bounds);
+    if !urgent.is_empty() {
+        return urgent;
+    }
     let mut keyspaces = runs.chunk_by(|a, b| a.keyspace() == b.keyspace());
     let chosen = keyspaces.find_map(|runs| {
         let candidates: Vec<_> = runs.iter().map(|run| Candidate::new(run, bounds)).collect();
@@ -113,27 +126,47 @@ pub(super) fn choose(runs: &[Arc<Part>], bounds: &KeyRange, horizon: Horizon) ->
     chosen.unwrap_or_default()
 }
 
+/// The widest tier of current runs that is due to be merged, if that has become urgent.
+pub(super) fn backlog(runs: &[Arc<Part>], bounds: &KeyRange) -> Vec<Arc<Part>> {
+    let mut widest = Vec::new();
+    let keyspaces = runs.chunk_by(|a, b| a.keyspace() == b.keyspace());
+    for runs in keyspaces.filter(|runs| runs.len() >= URGENT_TIER_WIDTH) {
+        let current = runs.iter().filter(|run| !run.summary.is_history());
+        let candidates: Vec<_> = current.map(|run| Candidate::new(run, bounds)).collect();
+        for tier in tiers(costly(&candidates.iter().collect())) {
+            if tier.len() >= URGENT_TIER_WIDTH.max(widest.len()) {
+                widest = tier.iter().map(|input| input.run.clone()).collect();
+            }
+        }
+    }
+    widest
+}
+
 type Runs<'a> = Vec<&'a Candidate<'a>>;
 
 fn choose_in_keyspace(all: Runs, horizon: Horizon) -> Option<Runs> {
     let Horizon { safe_point, settled } = horizon;
     let (history, current): (Runs, Runs) = all.iter().partition(|c| c.run.summary.is_history());
+    let is_sound = !all.iter().any(|c| c.is_damaged());
     those(&history, |c| c.run.summary.expired_at(safe_point))
-        .or_else(|| with_dead_versions(&current, &history, safe_point))
-        .or_else(|| largest_is_covered(&current).then(|| current.clone()))
-        .or_else(|| operands_are_due(&current, settled).then(|| current.clone()))
-        .or_else(|| {
-            let costly = |c: &Candidate| {
-                c.amount.bytes < LARGE_RUN_BYTES || current.iter().any(|other| c.overlaps(other))
-            };
-            full_tier(those(&current, costly)?)
-        })
+        .or_else(|| with_dead_versions(&current, &history, safe_point).filter(|_| is_sound))
+        .or_else(|| (is_sound && largest_is_covered(&current)).then(|| current.clone()))
+        .or_else(|| (is_sound && operands_are_due(&current, settled)).then(|| current.clone()))
+        .or_else(|| full_tier(costly(&current)))
         // Large history is never read by fresh snapshots, and soon expires.
         .or_else(|| full_tier(those(&history, |c| c.amount.bytes < LARGE_RUN_BYTES)?))
         .or_else(|| {
             let shared = all.iter().find(|c| c.amount.bytes * 2 < c.run.summary.bytes)?;
-            Some(vec![*shared])
+            is_sound.then(|| vec![*shared])
         })
+}
+
+/// The current runs that slow reads down.
+fn costly<'a>(current: &Runs<'a>) -> Runs<'a> {
+    let is_costly = |c: &Candidate| {
+        c.amount.bytes < LARGE_RUN_BYTES || current.iter().any(|other| c.overlaps(other))
+    };
+    those(current, is_costly).unwrap_or_default()
 }
 
 fn those<'a>(runs: &Runs<'a>, test: impl Fn(&Candidate) -> bool) -> Option<Runs<'a>> {
@@ -185,10 +218,15 @@ fn largest_is_covered(current: &Runs) -> bool {
 }
 
 fn full_tier(runs: Runs) -> Option<Runs> {
+    tiers(runs).find(|tier| tier.len() >= TIER_WIDTH)
+}
+
+/// The runs that may be merged, by size, smallest first.
+fn tiers<'a>(runs: Runs<'a>) -> impl Iterator<Item = Runs<'a>> {
     let mut tiers = BTreeMap::<u32, Runs>::new();
-    for candidate in runs.into_iter().filter(|candidate| !candidate.advice().full) {
+    for candidate in runs.into_iter().filter(|c| !c.advice().full && !c.is_damaged()) {
         let tier = (candidate.amount.bytes / SMALLEST_TIER_BYTES).max(1).ilog(TIER_WIDTH as u64);
         tiers.entry(tier).or_default().push(candidate);
     }
-    tiers.into_values().find(|tier| tier.len() >= TIER_WIDTH)
+    tiers.into_values()
 }

@@ -14,41 +14,41 @@ use super::part::Part;
 use super::run::{self, FileGuard, RunEntry};
 use super::store::entries;
 
-/// Runs that stay on disk for as long as this lives.
-#[derive(Clone)]
+/// Runs that stay on disk until they have been read, or this is dropped.
 pub struct Export {
-    runs: Vec<Arc<Part>>,
+    runs: VecDeque<Arc<Part>>,
+    /// How much of the first has been read, and the checksum of that.
+    offset: u64,
+    checksum: crc32fast::Hasher,
 }
 
 impl Export {
     pub(super) fn new(runs: Vec<Arc<Part>>) -> Self {
-        Self { runs }
+        Self { runs: runs.into(), offset: 0, checksum: crc32fast::Hasher::new() }
     }
 
+    /// Those that have not been read to their end.
     pub fn entries(&self) -> Vec<RunEntry> {
         entries(&self.runs)
     }
 
-    /// The length of the stream.
-    pub fn len(&self) -> u64 {
-        self.runs.iter().filter_map(|part| part.run()).map(|run| run.entry.file_bytes).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
-    }
-
-    /// Up to `max_bytes` of the stream from `offset`. Empty only at its end.
-    pub fn read(&self, mut offset: u64, max_bytes: usize) -> Result<Bytes> {
-        for part in &self.runs {
-            let Some(entry) = part.run().map(|run| &run.entry) else { continue };
-            if offset < entry.file_bytes {
-                let len = (entry.file_bytes - offset).min(max_bytes as u64) as usize;
-                return Ok(part.resources.files.read(entry.file(), offset, len)?);
+    /// Up to `max_bytes` more of the stream, or `None` at its end. In place of the last bytes of a
+    /// file that fails its checksum comes an error, and the run is marked as damaged.
+    pub fn read(&mut self, max_bytes: usize) -> Result<Option<Bytes>> {
+        let Some(run) = self.runs.front().and_then(|part| part.run()) else { return Ok(None) };
+        let len = (run.entry.file_bytes - self.offset).min(max_bytes as u64);
+        let bytes = run.guard.read(self.offset, len as usize)?;
+        self.checksum.update(&bytes);
+        self.offset += len;
+        if self.offset == run.entry.file_bytes {
+            if self.checksum.clone().finalize() != run.entry.file_checksum {
+                return Err(run.guard.condemn("the file has a wrong checksum".to_owned()));
             }
-            offset -= entry.file_bytes;
+            self.runs.pop_front();
+            self.checksum.reset();
+            self.offset = 0;
         }
-        Ok(Bytes::new())
+        Ok(Some(bytes))
     }
 }
 

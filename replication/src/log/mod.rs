@@ -2,6 +2,7 @@
 
 mod engine;
 mod memory;
+mod witness;
 
 use std::io;
 use std::ops::Range;
@@ -94,6 +95,9 @@ pub trait LogStore: Send + Sync + 'static {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::path::{Path, PathBuf};
+
     use super::*;
 
     const GROUP: RegionId = RegionId(7);
@@ -132,8 +136,69 @@ mod tests {
     #[test]
     fn the_engine_recovers_overwritten_truncated_and_cleared_logs() {
         let directory = tempfile::tempdir().unwrap();
-        fill(&EngineLog::open(directory.path()).unwrap());
-        check_recovered(&EngineLog::open(directory.path()).unwrap());
+        fill(&open(directory.path()).unwrap());
+        check_recovered(&open(directory.path()).unwrap());
+    }
+
+    fn open(data_dir: &Path) -> io::Result<EngineLog> {
+        EngineLog::open(&data_dir.join("log"))
+    }
+
+    /// Syncs entries `indexes` one at a time, and returns the file that they are in.
+    fn write_each(data_dir: &Path, indexes: Range<u64>) -> PathBuf {
+        let log = open(data_dir).unwrap();
+        for index in indexes {
+            log.write(vec![append(index..index + 1, 1), state(index)], true).unwrap();
+        }
+        let files = fs::read_dir(data_dir.join("log")).unwrap().map(|file| file.unwrap().path());
+        files.filter(|path| path.extension().is_some_and(|end| end == "raftlog")).max().unwrap()
+    }
+
+    #[test]
+    fn a_flipped_bit_never_shortens_the_log_unnoticed() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = write_each(directory.path(), 1..4);
+        let witness = directory.path().join("SYNCED");
+        let (sound, synced) = (fs::read(&file).unwrap(), fs::read(&witness).unwrap());
+        let mut refused = 0;
+        for offset in (0..sound.len()).step_by(23) {
+            let mut bytes = sound.clone();
+            bytes[offset] ^= 1;
+            fs::write(&file, bytes).unwrap();
+            fs::write(&witness, &synced).unwrap();
+            match open(directory.path()) {
+                Ok(log) => {
+                    assert_eq!(log.groups().unwrap()[0].1.last, 3, "byte {offset}");
+                    // Entries have a checksum of their own, which is tested when they are read.
+                    if let Ok(entries) = log.entries(GROUP, 1..4, u64::MAX) {
+                        let data: Vec<_> = entries.iter().map(|entry| &entry.data[..]).collect();
+                        assert_eq!(data, [[0u8; 100]; 3], "byte {offset}");
+                    }
+                }
+                Err(error) => {
+                    refused += usize::from(error.to_string().contains("lost acknowledged writes"));
+                    assert!(open(directory.path()).is_err(), "a second start hid byte {offset}");
+                }
+            }
+        }
+        assert!(refused >= 5, "only {refused} flips cut the log short");
+    }
+
+    #[test]
+    fn a_torn_last_write_is_dropped_but_a_missing_log_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let witness = directory.path().join("SYNCED");
+        write_each(directory.path(), 1..3);
+        let before = fs::read(&witness).unwrap();
+        let file = write_each(directory.path(), 3..4);
+        let bytes = fs::read(&file).unwrap();
+        fs::write(&file, &bytes[..bytes.len() - 9]).unwrap();
+        fs::write(&witness, before).unwrap();
+        assert_eq!(open(directory.path()).unwrap().groups().unwrap()[0].1.last, 2);
+
+        fs::remove_dir_all(directory.path().join("log")).unwrap();
+        let error = open(directory.path()).err().unwrap().to_string();
+        assert!(error.contains("ends at write 0") && error.contains("write 2 was"), "{error}");
     }
 
     #[test]

@@ -21,6 +21,7 @@ use prost::Message;
 
 use super::{MetaBatch, MetaStore};
 use crate::data_dir::sync_with_parent;
+use crate::room::Room;
 
 const COPY_NAMES: [&str; 2] = ["a", "b"];
 /// Exists once a copy has been sealed, which tells a damaged store from one never finished.
@@ -147,6 +148,7 @@ struct Mirrors {
     /// `None` after a write has failed, when the copies may differ.
     seal: Option<Seal>,
     checksums: BTreeMap<Vec<u8>, u64>,
+    room: Room,
 }
 
 /// Metadata on disk. Keys must not start with the byte `0xff`.
@@ -154,7 +156,8 @@ pub struct SledMeta(Mutex<Mirrors>);
 
 impl SledMeta {
     pub fn open(directory: &Path) -> io::Result<Self> {
-        fs::create_dir_all(directory)?;
+        let room = Room::of(directory)?;
+        room.wait_for(0);
         let paths = COPY_NAMES.map(|name| directory.join(name));
         let found = paths.each_ref().map(|path| Mirror::recover(path));
         let was_created = directory.join(CREATED_FILE).try_exists()?;
@@ -191,7 +194,7 @@ impl SledMeta {
         }
         let checksums =
             pairs.iter().map(|(key, value)| (key.clone(), checksum(key, value))).collect();
-        Ok(Self(Mutex::new(Mirrors { copies, seal: Some(seal), checksums })))
+        Ok(Self(Mutex::new(Mirrors { copies, seal: Some(seal), checksums, room })))
     }
 }
 
@@ -202,6 +205,8 @@ impl MetaStore for SledMeta {
 
     fn write(&self, batch: MetaBatch) -> io::Result<()> {
         let mirrors = &mut *self.0.lock();
+        let bytes: usize = batch.changes.iter().flat_map(|(_, value)| value).map(Bytes::len).sum();
+        mirrors.room.wait_for((bytes * COPY_NAMES.len()) as u64);
         let mut seal =
             mirrors.seal.take().ok_or_else(|| io::Error::other("an earlier write has failed"))?;
         seal.sequence += 1;

@@ -28,6 +28,10 @@ impl MetaBatch {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
     }
+
+    pub fn len(&self) -> usize {
+        self.changes.len()
+    }
 }
 
 /// A durable ordered map. Both methods block: call them through `Env::blocking`.

@@ -33,8 +33,6 @@ use crate::{Fatal, Group, LogChange, ReplicaState, StateMachine, Status, members
 
 const MAX_APPEND_BYTES: u64 = 512 << 10;
 const MAX_APPENDS_IN_FLIGHT: usize = 64;
-/// A follower takes no more entries while its machine is this far behind.
-const MAX_BACKLOG_BYTES: u64 = 256 << 20;
 /// How soon an election that is known to be stuck is tried again.
 const RETRY_TICKS: usize = 3;
 /// The context by which `raft` marks the election that a transfer starts.
@@ -243,10 +241,7 @@ impl<M: StateMachine> Replica<M> {
             {
                 self.hasten_election();
             }
-            MessageType::MsgAppend
-                if self.group.shared.backlog_bytes.load(SeqCst) > MAX_BACKLOG_BYTES
-                    || around.context.disk_full.load(SeqCst) =>
-            {
+            MessageType::MsgAppend if !around.context.takes_entries(&self.group.shared.backlog) => {
                 return self.wake();
             }
             MessageType::MsgHeartbeat if message.term >= raft.term => {

@@ -188,7 +188,7 @@ impl<M: StateMachine> Replica<M> {
         }
         let committed = ready.take_committed_entries();
         self.node.advance_append_async(ready);
-        self.apply(committed);
+        self.apply(committed, around);
         self.send(prompt, around);
         match batch {
             Some(batch) => {
@@ -244,11 +244,12 @@ impl<M: StateMachine> Replica<M> {
         }
     }
 
-    fn apply(&mut self, entries: Vec<Entry>) {
+    fn apply(&mut self, entries: Vec<Entry>, around: &Surroundings<M>) {
         let Some(last) = entries.last() else { return };
         let last_term = last.term;
         self.handed = last.index;
-        self.group.shared.backlog_bytes.fetch_add(entries.iter().map(entry_bytes).sum(), SeqCst);
+        let bytes = entries.iter().map(entry_bytes).sum();
+        let charge = self.group.shared.backlog.charge(&around.context.backlog, bytes);
         let mut work = Vec::with_capacity(entries.len());
         for entry in entries {
             if entry.entry_type != EntryType::EntryNormal {
@@ -260,7 +261,7 @@ impl<M: StateMachine> Replica<M> {
                 if is_ours { self.proposed.pop_front().map(|(_, reply)| reply) } else { None };
             work.push((entry, reply));
         }
-        self.hand_over(Work::Apply(work));
+        self.hand_over(Work::Apply(work, charge));
         if !self.told_leading && self.lease.as_ref().is_some_and(|lease| lease.term == last_term) {
             self.told_leading = true;
             self.hand_over(Work::SetLeading(Some(last_term)));

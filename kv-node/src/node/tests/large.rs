@@ -9,11 +9,10 @@ use rand_chacha::ChaCha8Rng;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::storage::Files;
 
 impl World {
     /// A transaction that spills whenever it may.
-    fn begin_large(&self) -> Transaction {
+    pub(super) fn begin_large(&self) -> Transaction {
         let mut txn = self.client.begin();
         txn.set_spill_bytes(0);
         txn
@@ -24,7 +23,7 @@ impl World {
     }
 }
 
-async fn spill(txn: &mut Transaction, pairs: &[(&str, &str)]) {
+pub(super) async fn spill(txn: &mut Transaction, pairs: &[(&str, &str)]) {
     for (name, value) in pairs {
         set(txn, name, value).await;
     }

@@ -28,7 +28,7 @@ impl World {
         array_of(&self.client.get_latest(&[key(name)]).await.unwrap()[0])
     }
 
-    async fn append(&self, names: &[&str], number: usize) -> Timestamp {
+    pub(super) async fn append(&self, names: &[&str], number: usize) -> Timestamp {
         let mut txn = self.client.begin();
         txn.set_commit_wait(LockWait::NoWait);
         names.iter().for_each(|name| txn.merge(key(name), appending(number)).unwrap());

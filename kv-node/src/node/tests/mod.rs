@@ -1,11 +1,14 @@
 //! A coordinator, a KV node and a client in memory on a paused clock, so waiting costs nothing.
 
 mod catalog;
+mod damage;
+mod full_disk;
 mod history;
 mod large;
 mod locking;
 mod merging;
 mod modes;
+mod overload;
 mod recovery;
 mod regions;
 mod replicated;
@@ -30,7 +33,7 @@ use copra_proto::service::{Call, LocalNetwork, RpcError};
 use copra_replication::MemoryLog;
 
 use super::{KvNode, KvNodeConfig, Stores};
-use crate::storage::MemoryFiles;
+use crate::storage::{FileId, Files, MemoryFiles};
 
 const TABLE: u32 = 300;
 const PATIENT: LockWait = LockWait::For(Duration::from_secs(50));
@@ -43,6 +46,24 @@ fn key(name: &str) -> Bytes {
 async fn set(txn: &mut Transaction, name: &str, value: &str) {
     txn.lock(&[key(name)], PATIENT).await.unwrap();
     txn.put(key(name), value.to_owned().into()).unwrap();
+}
+
+/// Text of this length that does not compress.
+fn noise(seed: usize, len: usize) -> String {
+    let random = Env::seeded(seed as u64);
+    (0..len).map(|_| char::from(b'a' + (random.random() % 26) as u8)).collect()
+}
+
+/// Whether the node has exactly the files that its replicas need.
+fn leaks_no_file(node: &KvNode, files: &MemoryFiles) -> bool {
+    files.list().unwrap() == node.replicas.context.storage.listed_files()
+}
+
+/// The files of the runs that a node has for the region of a key.
+fn runs_of(node: &KvNode, name: &str) -> Vec<FileId> {
+    let replicas = node.replicas.all();
+    let replica = replicas.iter().find(|replica| replica.region.range.contains(&key(name)));
+    replica.map_or(Vec::new(), |replica| replica.store.runs().iter().map(|r| r.file()).collect())
 }
 
 /// Passes calls on, but loses the replies to as many writes as it is told to.
@@ -138,6 +159,10 @@ impl World {
             set(&mut txn, name, value).await;
         }
         txn.commit().await.unwrap();
+    }
+
+    async fn flush_only(&self) {
+        self.client.flush(KeyRange::all(), false).await.unwrap();
     }
 
     async fn split(&self, names: &[&str]) {

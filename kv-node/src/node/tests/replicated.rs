@@ -10,18 +10,20 @@ use super::locking::increment;
 use super::*;
 use crate::region::Replica;
 
-struct Trio {
-    client: KvClient,
-    nodes: Vec<KvNode>,
-    machines: Machines,
+pub(super) struct Trio {
+    pub client: KvClient,
+    pub nodes: Vec<KvNode>,
+    pub machines: Machines,
     _coordinator: Coordinator,
 }
 
-struct Machines {
+pub(super) struct Machines {
     env: Env,
     network: Arc<LocalNetwork>,
     transport: Arc<LocalRaftTransport>,
+    config: KvNodeConfig,
     stores: [Stores; 3],
+    pub files: [MemoryFiles; 3],
 }
 
 /// Where a node that has been stopped was.
@@ -39,13 +41,13 @@ impl KvService for Down {
 }
 
 impl Machines {
-    async fn start(&self, number: usize) -> KvNode {
+    pub async fn start(&self, number: usize) -> KvNode {
         let addr = format!("kv{number}");
         // A replica that has been away for a few entries is sent a snapshot.
         let tuning = Tuning { max_retained_entries: 1, ..Tuning::default() };
         let coordinators = vec!["c".into()];
         let config =
-            KvNodeConfig { addr: addr.clone(), coordinators, tuning, ..Default::default() };
+            KvNodeConfig { addr: addr.clone(), coordinators, tuning, ..self.config.clone() };
         let (stores, network) = (self.stores[number].clone(), self.network.clone());
         let node = KvNode::start(config, self.env.clone(), stores, network, self.transport.clone());
         let node = node.await.unwrap();
@@ -56,12 +58,20 @@ impl Machines {
 }
 
 impl Trio {
-    async fn new() -> Self {
+    pub async fn new() -> Self {
+        Self::with(KvNodeConfig::default()).await
+    }
+
+    pub async fn with(config: KvNodeConfig) -> Self {
+        let files = [(); 3].map(|()| MemoryFiles::default());
+        let stores = |files| Stores { files: Arc::new(files), ..Stores::in_memory() };
         let machines = Machines {
             env: Env::seeded(7),
             network: Arc::default(),
             transport: Arc::default(),
-            stores: [(); 3].map(|()| Stores::in_memory()),
+            config,
+            stores: files.clone().map(stores),
+            files,
         };
         let Machines { env, network, transport, .. } = &machines;
         let settings = CoordinatorConfig { addr: "c".into(), ..Default::default() };
@@ -74,7 +84,7 @@ impl Trio {
         Self { client, nodes, machines, _coordinator: coordinator }
     }
 
-    async fn lead(&self, name: &str, number: usize) {
+    pub async fn lead(&self, name: &str, number: usize) {
         let to = self.nodes[number].id();
         self.client.transfer_leader(&key(name), to).await.unwrap();
         assert_eq!(self.client.regions(KeyRange::point(key(name))).await.unwrap()[0].leader, to);
@@ -85,12 +95,18 @@ impl Trio {
         replicas.find(|replica| replica.region.range.contains(&key(name))).unwrap()
     }
 
-    async fn stop(&self, number: usize) {
+    pub async fn stop(&self, number: usize) {
         self.nodes[number].stop().await;
         self.machines.network.add_kv(&format!("kv{number}"), Arc::new(Down));
     }
 
-    async fn get(&self, name: &str) -> Option<Bytes> {
+    pub async fn write(&self, name: &str, value: &str) {
+        let mut txn = self.client.begin();
+        set(&mut txn, name, value).await;
+        txn.commit().await.unwrap();
+    }
+
+    pub async fn get(&self, name: &str) -> Option<Bytes> {
         self.client.get_latest(&[key(name)]).await.unwrap().remove(0)
     }
 }

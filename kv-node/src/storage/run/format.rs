@@ -15,7 +15,7 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) const COMPRESSION: Compression = Compression::LZ4_RAW;
 
 /// A run, as a region's manifest lists it.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct RunEntry {
     #[prost(uint32, required, tag = "1")]
     pub(super) format: u32,
@@ -33,6 +33,9 @@ pub struct RunEntry {
     pub(in crate::storage) shift: Option<Timestamp>,
     #[prost(message, required, tag = "7")]
     pub(in crate::storage) advice: Advice,
+    /// The whole run described as one page, which says what is lost if its index cannot be read.
+    #[prost(message, optional, tag = "8")]
+    pub(super) outline: Option<PageInfo>,
 }
 
 /// What later compactions should know of the one that wrote a run. No read depends on it.

@@ -13,16 +13,19 @@ mod format;
 mod reader;
 mod writer;
 
-use std::sync::Arc;
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 pub(super) use format::Advice;
 pub use format::RunEntry;
-pub(super) use reader::{RunFile, open};
+pub(super) use reader::{RunFile, open, open_listed};
+use rustix::io::Errno;
 pub(super) use writer::RunWriter;
 
-use super::error::Result;
-use super::files::{FileId, FileWriter, Files};
+use super::error::{Result, StorageError};
+use super::files::{FileId, FileWriter, Files, Sparing};
 use super::node::Resources;
 
 /// Unlinks a file when dropped, unless it is to be kept.
@@ -30,14 +33,14 @@ pub(super) struct FileGuard {
     id: FileId,
     files: Arc<dyn Files>,
     keep: AtomicBool,
-    /// A read has found a wrong checksum.
-    damaged: AtomicBool,
+    /// The first thing that a read found wrong with it.
+    damage: OnceLock<String>,
 }
 
 impl FileGuard {
     /// For a file that a manifest lists.
     pub fn kept(id: FileId, files: Arc<dyn Files>) -> Self {
-        Self { id, files, keep: AtomicBool::new(true), damaged: AtomicBool::new(false) }
+        Self { id, files, keep: AtomicBool::new(true), damage: OnceLock::new() }
     }
 
     /// Creates a file that no manifest lists yet.
@@ -46,7 +49,8 @@ impl FileGuard {
         let writer = resources.files.create(id)?;
         let guard = Self::kept(id, resources.files.clone());
         guard.keep(false);
-        Ok((writer, guard))
+        let keep_free_bytes = resources.keep_free_bytes.load(Ordering::Relaxed);
+        Ok((Box::new(Sparing { writer, files: resources.files.clone(), keep_free_bytes }), guard))
     }
 
     pub fn id(&self) -> FileId {
@@ -54,7 +58,29 @@ impl FileGuard {
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.damaged.load(Ordering::Relaxed)
+        self.damage.get().is_some()
+    }
+
+    /// Marks the file as damaged. The error names the first fault that was found in it.
+    pub fn condemn(&self, fault: String) -> StorageError {
+        let fault = self.damage.get_or_init(|| {
+            tracing::error!("run {} is damaged: {fault}", self.id);
+            fault
+        });
+        StorageError::corrupt(self.id, fault)
+    }
+
+    /// The caller checks the bytes.
+    pub fn read(&self, offset: u64, len: usize) -> Result<Bytes> {
+        self.files.read(self.id, offset, len).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => self.condemn("the file is missing".to_owned()),
+            ErrorKind::UnexpectedEof => self.condemn("the file is cut short".to_owned()),
+            _ if Errno::from_io_error(&error) == Some(Errno::IO) => {
+                self.condemn(format!("{error} at byte {offset}"))
+            }
+            // Others, such as too many open files, may pass.
+            _ => StorageError::corrupt(self.id, format!("{error} at byte {offset}")),
+        })
     }
 
     pub fn keep(&self, keep: bool) {
@@ -66,6 +92,7 @@ impl Drop for FileGuard {
     fn drop(&mut self) {
         if !*self.keep.get_mut()
             && let Err(error) = self.files.remove(self.id)
+            && error.kind() != ErrorKind::NotFound
         {
             tracing::warn!(file = %self.id, %error, "an unused run stays until the next start");
         }

@@ -1,8 +1,6 @@
 //! Reads and decodes one piece of one page. Caching is the caller's business.
 
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
@@ -33,7 +31,7 @@ use super::format::{
 use crate::storage::cells::{Column, ColumnKey};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::node::Resources;
-use crate::storage::page::{Keys, Origins, Stamps};
+use crate::storage::page::{Keys, Origins, PageInfo, Stamps, Summary};
 use crate::storage::part::{Body, Part, PartId};
 use crate::storage::version::Kind;
 
@@ -49,6 +47,36 @@ pub(in crate::storage) fn open(
     guard: FileGuard,
     resources: &Arc<Resources>,
 ) -> Result<Arc<Part>> {
+    let index = read_index(&entry, &guard)?;
+    RunFile::into_part(resources.next_part_id(), entry, guard, index, resources)
+}
+
+/// Like [`open`], but a run that is missing or has a damaged index becomes one page that cannot be
+/// read. Whatever might need its versions then fails, and everything else goes on.
+pub(in crate::storage) fn open_listed(
+    entry: RunEntry,
+    guard: FileGuard,
+    resources: &Arc<Resources>,
+) -> Result<Arc<Part>> {
+    let index = match (read_index(&entry, &guard), &entry.outline) {
+        (Err(_), Some(outline)) if guard.is_damaged() => {
+            let nowhere = Extent { offset: u64::MAX, len: 1, checksum: 0 };
+            let layout = PageLayout {
+                key: nowhere,
+                commit_ts: nowhere,
+                start_ts: nowhere,
+                kind: nowhere,
+                bloom: nowhere,
+                columns: Vec::new(),
+            };
+            Index { pages: vec![outline.clone()], layouts: vec![layout] }
+        }
+        (index, _) => index?,
+    };
+    RunFile::into_part(resources.next_part_id(), entry, guard, index, resources)
+}
+
+fn read_index(entry: &RunEntry, guard: &FileGuard) -> Result<Index> {
     let file = entry.file();
     if entry.format != FORMAT_VERSION {
         return Err(StorageError::Unsupported {
@@ -56,28 +84,18 @@ pub(in crate::storage) fn open(
             feature: format!("format {}", entry.format),
         });
     }
-    let index = Index::decode(&read(&entry, &guard, entry.index)?[..]);
-    let index = index.map_err(|error| StorageError::corrupt(file, error))?;
-    RunFile::into_part(resources.next_part_id(), entry, guard, index, resources)
+    let index = Index::decode(&read(entry, guard, entry.index)?[..]);
+    index.map_err(|error| StorageError::corrupt(file, error))
 }
 
 fn read(entry: &RunEntry, guard: &FileGuard, extent: Extent) -> Result<Bytes> {
     let Extent { offset, len, checksum } = extent;
-    let corrupt = |what: &str| {
-        guard.damaged.store(true, Ordering::Relaxed);
-        StorageError::corrupt(guard.id, format!("{what} at byte {offset}"))
-    };
     if offset.saturating_add(len) > entry.file_bytes {
-        return Err(corrupt("a piece runs past the end"));
+        return Err(guard.condemn(format!("the piece at byte {offset} runs past the end")));
     }
-    let bytes = guard.files.read(guard.id, offset, len as usize);
-    // Other errors, such as too many open files, may pass.
-    let bytes = bytes.map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::UnexpectedEof => corrupt(&error.to_string()),
-        _ => StorageError::corrupt(guard.id, format!("{error} at byte {offset}")),
-    })?;
+    let bytes = guard.read(offset, len as usize)?;
     if crc32fast::hash(&bytes) != checksum {
-        return Err(corrupt("wrong checksum"));
+        return Err(guard.condemn(format!("wrong checksum at byte {offset}")));
     }
     Ok(bytes)
 }
@@ -89,7 +107,7 @@ fn column_key(column: &ColumnLayout) -> Option<ColumnKey> {
 impl RunFile {
     pub(super) fn into_part(
         id: PartId,
-        entry: RunEntry,
+        mut entry: RunEntry,
         guard: FileGuard,
         Index { pages, layouts }: Index,
         resources: &Arc<Resources>,
@@ -105,6 +123,13 @@ impl RunFile {
         {
             return Err(StorageError::Unsupported { file, feature: "a column type".to_owned() });
         }
+        entry.outline = Some(PageInfo {
+            first_key: pages[0].first_key.clone(),
+            last_key: pages[pages.len() - 1].last_key.clone(),
+            summary: pages.iter().map(|page| page.summary).fold(Summary::EMPTY, Summary::plus),
+            // The rows of a clean page are counted without reading it.
+            clean: false,
+        });
         let body = Body::Run(Self { entry, guard, layouts });
         Ok(Arc::new(Part::new(id, pages, body, resources.clone())))
     }

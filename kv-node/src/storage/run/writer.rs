@@ -171,6 +171,7 @@ impl RunWriter {
             index,
             shift: None,
             advice,
+            outline: None,
         };
         RunFile::into_part(self.id, entry, self.guard, self.index, &self.resources)
     }

@@ -61,13 +61,15 @@ fn a_prepared_run_outlives_a_shutdown_and_is_an_orphan_only_if_no_manifest_lists
 }
 
 #[test]
-fn a_stale_manifest_is_refused_and_removes_nothing() {
+fn a_stale_manifest_gives_a_damaged_store_and_removes_nothing() {
     let fixture = Fixture::new();
     fixture.put(10, 0..100, 1);
     let stale = fixture.flush();
     let current = fixture.compact_fully(10);
     let files = fixture.files.crash();
-    let error = Storage::open(Arc::new(files.clone()), 0, &stale).err().unwrap();
+    let store = Fixture::open(files.clone(), &stale).store;
+    assert!(store.is_damaged());
+    let error = store.view().get(&key(1, 7), Timestamp::MAX).err().unwrap();
     assert!(error.to_string().contains("missing"), "{error}");
     assert_eq!(files.list().unwrap(), [current[0].file()]);
 }
@@ -105,7 +107,7 @@ fn a_damaged_or_incomplete_snapshot_is_refused_and_leaves_nothing() {
     sender.put(10, 0..100, 1);
     sender.flush();
     let export = sender.store.export();
-    let bytes = export.read(0, usize::MAX).unwrap().to_vec();
+    let bytes = sender.store.export().read(usize::MAX).unwrap().unwrap().to_vec();
     let mut damaged = bytes.clone();
     damaged[bytes.len() - 20] ^= 1;
 
@@ -115,6 +117,30 @@ fn a_damaged_or_incomplete_snapshot_is_refused_and_leaves_nothing() {
         assert!(import.write(stream).and_then(move |()| import.finish()).is_err());
         assert_eq!(file_count(&receiver), 0);
     }
+}
+
+#[test]
+fn a_sender_finds_the_damage_in_what_it_exports() {
+    let sender = Fixture::new();
+    sender.put(10, 0..100, 1);
+    let run = sender.flush().remove(0);
+    sender.files.flip_bit(run.file(), run.file_bytes() as usize - 1).unwrap();
+    let mut export = sender.store.export();
+    assert!(export.read(100).is_ok() && !sender.store.is_damaged());
+    assert!(export.read(usize::MAX).is_err() && sender.store.is_damaged());
+}
+
+#[test]
+fn a_run_leaves_the_last_of_the_disk_to_the_log() {
+    let fixture = Fixture::new();
+    fixture.put(10, 0..100, 1);
+    fixture.storage.keep_free(1 << 20);
+    fixture.files.report_free_bytes(Some(1 << 20));
+    let error = fixture.store.freeze().write().err().unwrap();
+    assert!(error.to_string().contains("the disk is full"), "{error}");
+    assert_eq!(file_count(&fixture), 0);
+    fixture.files.report_free_bytes(Some(2 << 20));
+    assert_eq!(fixture.flush().len(), 1);
 }
 
 #[test]

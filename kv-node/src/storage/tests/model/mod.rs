@@ -272,15 +272,12 @@ impl World {
     fn replace_by_snapshot(&mut self, index: usize) {
         let old = self.regions.remove(index).store;
         complete(&old, old.freeze());
-        let (bounds, export) = (old.view().bounds().clone(), old.export());
+        let (bounds, mut export) = (old.view().bounds().clone(), old.export());
         old.destroy();
         drop(old);
         let mut import = self.storage.import(export.entries());
-        let mut offset = 0;
-        while offset < export.len() {
-            let bytes = export.read(offset, self.rng.random_range(1..5000)).unwrap();
+        while let Some(bytes) = export.read(self.rng.random_range(1..5000)).unwrap() {
             import.write(&bytes).unwrap();
-            offset += bytes.len() as u64;
         }
         let store = self.storage.open_region(bounds, &import.finish().unwrap()).unwrap();
         self.regions.push(Region { store, compacting: None });
