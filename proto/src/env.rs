@@ -6,6 +6,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -28,6 +29,11 @@ pub enum Pool {
     Blocking,
     /// Keeps a core busy; one thread a core.
     Compute,
+    /// As `Compute`, for long queries. Its threads give way to the others, and short jobs do not
+    /// queue behind its jobs.
+    Bulk,
+    /// As `Blocking`, for flushes and compactions, on a thread that gives way to the others.
+    Upkeep,
 }
 
 /// What an [`Env`] is made of.
@@ -105,6 +111,29 @@ impl Env {
         self.run(Pool::Compute, job)
     }
 
+    /// As [`Self::compute`], for a piece of a long query.
+    pub fn bulk<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        self.run(Pool::Bulk, job)
+    }
+
+    /// As [`Self::blocking`], for long work. It must hold no lock that a request needs.
+    pub fn upkeep<T, F>(&self, job: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        self.run(Pool::Upkeep, job)
+    }
+
+    /// A handle for one query. Once that has shown itself to be long, its compute jobs are bulk.
+    pub fn for_query(&self) -> Self {
+        Self::new(Arc::new(Query { platform: self.0.clone(), jobs: 0.into() }))
+    }
+
     /// A panic in `job` resumes in the task that awaits it, so the pool's thread survives.
     fn run<T, F>(&self, pool: Pool, job: F) -> impl Future<Output = T> + Send + use<T, F>
     where
@@ -115,7 +144,7 @@ impl Env {
         self.0.run(
             pool,
             Box::new(move || {
-                if pool == Pool::Blocking || !done.is_closed() {
+                if matches!(pool, Pool::Blocking | Pool::Upkeep) || !done.is_closed() {
                     let _ = done.send(panic::catch_unwind(AssertUnwindSafe(job)));
                 }
             }),
@@ -159,19 +188,83 @@ impl<T: 'static> Drop for Uninterrupted<T> {
 /// Expressions are evaluated by recursion, to a bounded depth; untouched stack costs nothing.
 const COMPUTE_STACK_BYTES: usize = 64 << 20;
 
+/// So many of a query's jobs run at the usual priority. Each is about a batch of rows.
+const PROMPT_JOBS: u32 = 16;
+
+struct Query {
+    platform: Arc<dyn Platform>,
+    jobs: AtomicU32,
+}
+
+impl Platform for Query {
+    fn wall_ms(&self) -> u64 {
+        self.platform.wall_ms()
+    }
+
+    fn random(&self) -> u64 {
+        self.platform.random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.platform.spawn(task);
+    }
+
+    fn run(&self, pool: Pool, job: Job) {
+        let is_long =
+            pool == Pool::Compute && self.jobs.fetch_add(1, Ordering::Relaxed) >= PROMPT_JOBS;
+        self.platform.run(if is_long { Pool::Bulk } else { pool }, job);
+    }
+
+    fn cores(&self) -> usize {
+        self.platform.cores()
+    }
+}
+
+/// Against a busy thread of the usual priority, these leave a tenth and a quarter of a core. Writes
+/// are held back when flushes fall behind, so those give way less.
+const BULK_NICENESS: i32 = 10;
+const UPKEEP_NICENESS: i32 = 5;
+
+/// Lowers the calling thread's priority for good. Only on Linux does a thread have one of its own.
+fn give_way(niceness: i32) {
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(niceness)
+    {
+        tracing::debug!(%error, "a background thread keeps the usual priority");
+    }
+}
+
+fn compute_pool(name: &'static str, niceness: i32) -> rayon::ThreadPool {
+    rayon::ThreadPoolBuilder::new()
+        .thread_name(move |index| format!("{name}-{index}"))
+        .stack_size(COMPUTE_STACK_BYTES)
+        .start_handler(move |_| give_way(niceness))
+        .build()
+        .expect("a compute pool's threads could not start")
+}
+
+/// A thread cannot take its priority back, so the job gets one of its own, if one can be had.
+fn run_giving_way(job: Job) {
+    let mut job = Some(job);
+    std::thread::scope(|scope| {
+        let _ = std::thread::Builder::new().name("upkeep".to_owned()).spawn_scoped(scope, || {
+            give_way(UPKEEP_NICENESS);
+            job.take().into_iter().for_each(|job| job());
+        });
+    });
+    job.into_iter().for_each(|job| job());
+}
+
 struct System {
     runtime: Handle,
     compute: rayon::ThreadPool,
+    bulk: rayon::ThreadPool,
 }
 
 impl System {
     fn new() -> Self {
-        let compute = rayon::ThreadPoolBuilder::new()
-            .thread_name(|index| format!("compute-{index}"))
-            .stack_size(COMPUTE_STACK_BYTES)
-            .build()
-            .expect("the compute pool's threads could not start");
-        Self { runtime: Handle::current(), compute }
+        let (compute, bulk) = (compute_pool("compute", 0), compute_pool("bulk", BULK_NICENESS));
+        Self { runtime: Handle::current(), compute, bulk }
     }
 }
 
@@ -192,6 +285,8 @@ impl Platform for System {
         match pool {
             Pool::Blocking => drop(self.runtime.spawn_blocking(job)),
             Pool::Compute => self.compute.spawn_fifo(job),
+            Pool::Bulk => self.bulk.spawn_fifo(job),
+            Pool::Upkeep => drop(self.runtime.spawn_blocking(|| run_giving_way(job))),
         }
     }
 
@@ -225,5 +320,28 @@ impl Platform for Seeded {
 
     fn cores(&self) -> usize {
         2
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn niceness() -> i32 {
+        rustix::process::getpriority_process(None).unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_long_work_gives_way() {
+        let (env, usual) = (Env::system(), niceness());
+        let lowered = |by: i32| (usual + by).min(19);
+        assert_eq!(env.upkeep(niceness).await, lowered(UPKEEP_NICENESS));
+        assert_eq!(env.blocking(niceness).await, usual);
+        let query = env.for_query();
+        for _ in 0..PROMPT_JOBS {
+            assert_eq!(query.compute(niceness).await, usual);
+        }
+        assert_eq!(query.compute(niceness).await, lowered(BULK_NICENESS));
+        assert_eq!((env.compute(niceness).await, niceness()), (usual, usual));
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a cop task over a pinned view.
 //!
-//! The scan is cut into morsels. Each runs the plan's whole pipeline on the compute pool and becomes
+//! The scan is cut into morsels. Each runs the plan's whole pipeline on a compute pool and becomes
 //! one page, so one region keeps every core busy. Pages leave in the order of the scan, and each
 //! says where a new task would go on. Only a few morsels run ahead of the reader, and those that
 //! have not started when it drops the stream never do.
@@ -36,6 +36,8 @@ const MORSELS_PER_CORE: usize = 2;
 /// A task within both limits is done sooner than another thread could be woken for it.
 const MAX_INLINE_PLAN_BYTES: usize = 4 << 10;
 const MAX_INLINE_VERSIONS: usize = 512;
+/// A task of more morsels than this is a long query, which gives way to other work.
+const MAX_PROMPT_MORSELS: usize = 4;
 
 /// The caller has made sure that `view` holds every commit in the task's ranges up to its timestamp.
 pub fn run(env: Env, view: View, task: Task) -> PageStream {
@@ -58,6 +60,7 @@ struct Run {
     running: VecDeque<(PendingPage, Option<Bytes>)>,
     max_running: usize,
     morsel_bytes: u64,
+    morsels_cut: usize,
     /// Output rows that would complete the task.
     rows_wanted: Option<u64>,
     /// Output rows that are still to be left out before those.
@@ -90,6 +93,7 @@ impl Run {
             running: VecDeque::new(),
             max_running,
             morsel_bytes,
+            morsels_cut: 0,
             rows_wanted,
             rows_to_skip,
             may_run_inline: small_plan,
@@ -119,7 +123,8 @@ impl Run {
     }
 
     fn start_morsels(&mut self) {
-        while self.running.len() < self.max_running
+        let mut morsels = Vec::new();
+        while self.running.len() + morsels.len() < self.max_running
             && let Some(scanner) = &mut self.scanner
         {
             let may_run_inline = std::mem::take(&mut self.may_run_inline);
@@ -127,16 +132,23 @@ impl Run {
             let short = may_run_inline.then(|| short_morsel(scanner, wanted)).flatten();
             let is_short = short.is_some();
             let morsel = short.unwrap_or_else(|| scanner.next_morsel(self.morsel_bytes));
+            let is_inline = is_short || (may_run_inline && morsel.is_within(MAX_INLINE_VERSIONS));
             let resume = scanner.resume_key();
             if resume.is_none() {
                 self.scanner = None;
             }
-            let skip = self.rows_to_skip;
-            let page = if is_short || (may_run_inline && morsel.is_within(MAX_INLINE_VERSIONS)) {
-                future::ready(self.program.run(morsel, skip)).boxed()
-            } else {
-                let program = self.program.clone();
-                self.env.compute(move || program.run(morsel, skip)).boxed()
+            morsels.push((morsel, is_inline, resume));
+        }
+        let may_end_soon = self.scanner.is_none() || self.rows_wanted.is_some();
+        self.morsels_cut += morsels.len();
+        let is_prompt = may_end_soon && self.morsels_cut <= MAX_PROMPT_MORSELS;
+        for (morsel, is_inline, resume) in morsels {
+            let (program, skip) = (self.program.clone(), self.rows_to_skip);
+            let run = move || program.run(morsel, skip);
+            let page = match (is_inline, is_prompt) {
+                (true, _) => future::ready(run()).boxed(),
+                (false, true) => self.env.compute(run).boxed(),
+                (false, false) => self.env.bulk(run).boxed(),
             };
             self.running.push_back((page, resume));
         }

@@ -61,7 +61,8 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub fn new(context: Context, snapshot: Snapshot, writes: Option<Writes>) -> Self {
+    pub fn new(mut context: Context, snapshot: Snapshot, writes: Option<Writes>) -> Self {
+        context.env = context.env.for_query();
         let memory = Budget::new(context.memory_budget);
         let wanted_locks = WantedLocks::default();
         let snapshot = writes.as_ref().map(|writes| writes.over(&snapshot)).unwrap_or(snapshot);
