@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::certs::CertsArgs;
 use crate::cluster::ClusterCommand;
 use crate::import::ImportArgs;
+use crate::logging::LogFormat;
 use crate::security::{RootPasswordArgs, SecurityArgs};
 use crate::shell::ShellArgs;
 
@@ -23,6 +24,16 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// How the log on standard error is written
+    #[arg(
+        long,
+        global = true,
+        env = "COPRA_LOG_FORMAT",
+        value_name = "FORMAT",
+        value_enum,
+        default_value_t
+    )]
+    pub log_format: LogFormat,
     /// Stop when standard input closes, so that a parent's death ends this process too.
     #[arg(long, global = true, hide = true)]
     pub exit_with_stdin: bool,
@@ -90,6 +101,8 @@ pub struct PlaygroundArgs {
     /// KV nodes to start; each region has a replica on up to three
     #[arg(long, env = "COPRA_KV_NODES", value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=32))]
     pub kv_nodes: u32,
+    #[arg(from_global)]
+    pub log_format: LogFormat,
     /// Keep the data and logs here [default: a temporary directory, removed on exit]
     #[arg(long, env = "COPRA_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -192,7 +205,7 @@ pub const DEFAULT_MAX_CONNECTIONS: u32 = 4096;
 
 #[derive(Args)]
 pub struct HttpPort {
-    /// Where /health and /metrics are served; port 0 takes any free port
+    /// Where /live, /ready, /health and /metrics are served; port 0 takes any free port
     #[arg(long, env = "COPRA_HTTP_ADDR", value_name = "ADDR", default_value = ANY_PORT, value_parser = host_port)]
     pub http_addr: String,
 }

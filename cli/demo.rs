@@ -44,6 +44,7 @@ pub async fn run(args: DemoArgs, stop: CancellationToken) -> Result<()> {
 async fn present(playground: &mut Playground, args: DemoArgs) -> Result<()> {
     let options = PlaygroundArgs {
         kv_nodes: 3,
+        log_format: Default::default(),
         data_dir: None,
         clients: ClientPorts {
             mysql_addr: args.mysql_addr.unwrap_or_else(|| unless_taken(args::MYSQL_ADDR)),

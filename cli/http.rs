@@ -1,4 +1,4 @@
-//! `/health`, which answers anyone, and `/metrics`, which does not.
+//! `/live`, `/health` and `/ready`, which answer anyone, and `/metrics`, which does not.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -21,16 +21,14 @@ use copra_proto::transport::{self, Origin, Port, Security, Stream};
 use copra_sql_node::accounts::Peer;
 use copra_sql_node::protocol::Frontend;
 use futures::StreamExt;
-use prometheus_client::encoding::text;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::Registry;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::args::HttpPort;
 use crate::dashboard::{self, Dashboard};
 use crate::listeners::Listener;
+use crate::metrics::Page;
+use crate::roles::Roles;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_CONNECTIONS: usize = 256;
@@ -38,10 +36,12 @@ const MAX_CONNECTIONS: usize = 256;
 /// What a server tells its HTTP port.
 pub struct Monitor {
     pub addr: SocketAddr,
+    pub roles: Roles,
     command: &'static str,
     security: Security,
     started: Instant,
-    ready: AtomicBool,
+    serving: AtomicBool,
+    stopping: AtomicBool,
     frontend: OnceLock<Arc<Frontend>>,
     /// Only a node that runs SQL knows the accounts that guard it.
     dashboard: Option<Arc<Dashboard>>,
@@ -60,11 +60,17 @@ impl Monitor {
             command,
             security: security.clone(),
             started: Instant::now(),
-            ready: AtomicBool::new(false),
+            roles: Roles::default(),
+            serving: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
             frontend: OnceLock::new(),
             dashboard: matches!(command, "serve" | "sql-node").then(Arc::default),
         });
-        let routes = Router::new().route("/health", get(health)).route("/metrics", get(metrics));
+        let routes = Router::new()
+            .route("/live", get(async || "ok\n"))
+            .route("/health", get(health))
+            .route("/ready", get(ready))
+            .route("/metrics", get(metrics));
         let dashboard = monitor.dashboard.as_ref().map(Dashboard::routes).unwrap_or_default();
         let routes = routes.with_state(monitor.clone()).merge(dashboard);
         let routes = routes.layer(map_response(close_connection));
@@ -75,7 +81,8 @@ impl Monitor {
     }
 
     pub fn set_ready(&self, ready: bool) {
-        self.ready.store(ready, Ordering::Relaxed);
+        self.stopping.store(!ready, Ordering::Relaxed);
+        self.serving.store(ready, Ordering::Relaxed);
         tracing::info!("{} is {}", self.command, if ready { "ready" } else { "stopping" });
     }
 
@@ -110,32 +117,49 @@ impl Monitor {
     }
 
     fn encode_metrics(&self) -> Result<String, fmt::Error> {
-        let mut registry = Registry::with_prefix("copra");
+        let mut page = Page::default();
         let build = Info::new([("command", self.command), ("version", env!("CARGO_PKG_VERSION"))]);
-        registry.register("build", "What this process runs", build);
-        let ready = ConstGauge::new(i64::from(self.ready.load(Ordering::Relaxed)));
-        registry.register("ready", "Whether it has joined its cluster and is not stopping", ready);
-        let uptime = ConstGauge::new(self.started.elapsed().as_secs_f64());
-        registry.register("uptime_seconds", "Time since it started", uptime);
-        if let Some(sql) = self.frontend.get().map(|frontend| frontend.statistics()) {
-            let connections = ConstGauge::new(sql.open_connections as i64);
-            registry.register("sql_connections", "Open client sessions", connections);
-            registry.register(
-                "sql_requests",
-                "Requests to run SQL",
-                ConstCounter::new(sql.requests),
-            );
-            let failed = ConstCounter::new(sql.failed_requests);
-            registry.register("sql_failed_requests", "Requests that ended in an error", failed);
+        page.add("copra_build", "What this process runs", build);
+        let ready = i64::from(self.is_serving());
+        page.gauge("copra_ready", "Whether it has joined its cluster and is not stopping", ready);
+        let uptime = self.started.elapsed().as_secs_f64();
+        page.gauge("copra_uptime_seconds", "Time since it started", uptime);
+        page.add_process();
+        if let Some(frontend) = self.frontend.get() {
+            page.add_sql(frontend);
         }
-        let mut body = String::new();
-        text::encode(&mut body, &registry)?;
-        Ok(body)
+        self.roles.add_metrics(&mut page);
+        page.encode()
+    }
+
+    fn is_serving(&self) -> bool {
+        self.serving.load(Ordering::Relaxed)
+    }
+
+    /// Why it should not be given work now.
+    async fn obstacles(&self) -> Vec<String> {
+        let phase = match self.command {
+            _ if self.stopping.load(Ordering::Relaxed) => "it is stopping",
+            _ if self.is_serving() => {
+                return self.roles.obstacles(self.frontend.get().map(Arc::as_ref)).await;
+            }
+            "kv-node" => "it is opening its data, or waiting for a coordinator",
+            "sql-node" => "it is waiting for a coordinator, or for the KV nodes with the catalog",
+            _ => "it is opening its data",
+        };
+        vec![phase.to_owned()]
+    }
+}
+
+async fn ready(State(monitor): State<Arc<Monitor>>) -> (StatusCode, String) {
+    match &monitor.obstacles().await[..] {
+        [] => (StatusCode::OK, "ok\n".to_owned()),
+        obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
     }
 }
 
 async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
-    match monitor.ready.load(Ordering::Relaxed) {
+    match monitor.is_serving() {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     }

@@ -10,7 +10,10 @@ mod demo;
 mod http;
 mod import;
 mod listeners;
+mod logging;
+mod metrics;
 mod playground;
+mod roles;
 mod security;
 mod server;
 mod shell;
@@ -22,27 +25,20 @@ use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command};
+use crate::logging::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const LOG_VARIABLE: &str = "COPRA_LOG";
-const DEFAULT_LOG_FILTER: &str = "warn,copra=info";
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // The demo's output is a story, which its own progress notes would interrupt.
     let default_filter =
-        if matches!(cli.command, Command::Demo(_)) { "warn" } else { DEFAULT_LOG_FILTER };
-    let filter = EnvFilter::try_from_env(LOG_VARIABLE).unwrap_or_else(|_| default_filter.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .log_internal_errors(false)
-        .init();
+        if matches!(cli.command, Command::Demo(_)) { "warn" } else { logging::DEFAULT_FILTER };
+    let log_format = cli.log_format;
+    logging::start(log_format, default_filter);
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(copra_sql_node::STACK_BYTES)
@@ -60,8 +56,12 @@ fn main() -> ExitCode {
             let reader_left = error
                 .downcast_ref()
                 .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe);
-            if !reader_left {
-                eprintln!("copra: {}", shell::harmless_lines(&format!("{error:#}")));
+            match log_format {
+                _ if reader_left => {}
+                LogFormat::Text => {
+                    eprintln!("copra: {}", shell::harmless_lines(&format!("{error:#}")))
+                }
+                LogFormat::Json => tracing::error!("{error:#}"),
             }
             ExitCode::FAILURE
         }

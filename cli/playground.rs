@@ -24,7 +24,8 @@ use crate::args::{ANY_PORT, PlaygroundArgs};
 use crate::client::ClientArgs;
 use crate::dashboard;
 use crate::listeners::{ClientListeners, Listener};
-use crate::security::{ROOT_PASSWORD_VARIABLE, SecurityArgs};
+use crate::logging::{self, LogFormat};
+use crate::security::ROOT_PASSWORD_VARIABLE;
 
 const MAX_REPLICAS: u32 = 3;
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -96,7 +97,7 @@ impl Playground {
 
         let mut command = self.stateful("coordinator", "coordinator")?;
         command.args(["--replicas", &args.kv_nodes.min(MAX_REPLICAS).to_string()]);
-        let coordinator = self.spawn("coordinator", command, &args.security).await?.addr("addr")?;
+        let coordinator = self.spawn("coordinator", command, args).await?.addr("addr")?;
 
         for index in 1..=kv_nodes {
             let name = format!("kv-node-{index}");
@@ -110,7 +111,7 @@ impl Playground {
             ] {
                 command.args(bytes.map(|bytes| format!("{flag}={bytes}")));
             }
-            self.spawn(&name, command, &args.security).await?;
+            self.spawn(&name, command, args).await?;
         }
 
         let mut command = copra("sql-node")?;
@@ -121,7 +122,7 @@ impl Playground {
         if let Some(password) = root_password {
             command.env(ROOT_PASSWORD_VARIABLE, OsString::from_vec(password.0));
         }
-        let sql_node = self.spawn("sql-node", command, &args.security).await?;
+        let sql_node = self.spawn("sql-node", command, args).await?;
 
         // A SQL node answers its first connection once the cluster is whole.
         let grpc_addr = sql_node.addr("grpc")?;
@@ -143,12 +144,13 @@ impl Playground {
         &mut self,
         name: &str,
         mut command: Command,
-        security: &SecurityArgs,
+        PlaygroundArgs { security, log_format, .. }: &PlaygroundArgs,
     ) -> Result<Announcement> {
         if let Some(dir) = &security.certs_dir {
             command.arg("--certs-dir").arg(dir);
         }
         command.args(security.insecure.then_some("--insecure"));
+        command.args((*log_format == LogFormat::Json).then_some("--log-format=json"));
         let log = self.dir.path().join(format!("{name}.log"));
         command.stderr(File::options().create(true).append(true).open(&log)?);
         let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
@@ -214,7 +216,7 @@ fn copra(role: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     // The playground has read these already; in a child they would name the same port twice.
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("COPRA_") && name != crate::LOG_VARIABLE {
+        if name.to_string_lossy().starts_with("COPRA_") && name != logging::FILTER_VARIABLE {
             command.env_remove(name);
         }
     }

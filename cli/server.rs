@@ -48,12 +48,14 @@ pub async fn serve(args: ServeArgs, stop: CancellationToken) -> Result<()> {
         CoordinatorConfig { addr: IN_PROCESS.to_owned(), replicas: 1, ..Default::default() };
     let coordinator =
         Coordinator::open(&dir.path().join("coordinator"), config, env.clone()).await?;
+    let coordinator = monitor.roles.watch_coordinator(coordinator);
     network.add_coordinator(IN_PROCESS, coordinator.service());
 
     let start = async {
         let config = kv_config(IN_PROCESS.to_owned(), in_process.clone(), &args.storage);
         let kv_node =
             KvNode::open(&dir.path().join("kv-node"), config, env.clone(), network.clone()).await?;
+        let kv_node = monitor.roles.watch_kv_node(kv_node);
         network.add_kv(IN_PROCESS, kv_node.service());
         let sql_node = tokio::select! {
             sql_node = start_sql_node(env, network, &in_process, root_password) => sql_node?,
@@ -98,6 +100,7 @@ pub async fn coordinator(args: CoordinatorArgs, stop: CancellationToken) -> Resu
         ..Default::default()
     };
     let coordinator = Coordinator::open(&args.data_dir, config, system()).await?;
+    let coordinator = monitor.roles.watch_coordinator(coordinator);
     Announcement::new("coordinator", &[("addr", listener.addr), ("http", monitor.addr)]).print();
     let (routes, failed) = (coordinator.routes(), coordinator.failed());
     let stopped = async {
@@ -122,6 +125,7 @@ pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
     let Some(node) = stop.run_until_cancelled(open).await.transpose()? else {
         return Ok(());
     };
+    let node = monitor.roles.watch_kv_node(node);
     let stopped = async {
         node.hand_over().await;
         // Its votes are needed for the elections that it has started.

@@ -13,7 +13,7 @@ USER 10001:10001
 ENV COPRA_DATA_DIR=/data/copra COPRA_HTTP_ADDR=0.0.0.0:4080
 EXPOSE 4000 4001 4080 4100 4200
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["bash", "-c", \
-    "exec 3<>/dev/tcp/127.0.0.1/${COPRA_HTTP_ADDR##*:} && printf 'GET /health HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]
+    "exec 3<>/dev/tcp/127.0.0.1/${COPRA_HTTP_ADDR##*:} && printf 'GET /ready HTTP/1.0\\r\\n\\r\\n' >&3 && read -r _ status _ <&3 && [[ $status == 200 ]]"]
 ENTRYPOINT ["copra"]
 CMD ["serve", "--mysql-addr=0.0.0.0:4000", "--grpc-addr=0.0.0.0:4001"]
 

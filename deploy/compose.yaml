@@ -1,5 +1,5 @@
 # Three coordinators, three KV nodes and two SQL nodes on one machine. See docs/operations.md.
-# Each has the image's health check, which asks /health.
+# Each has the image's health check, which asks /ready.
 
 x-node: &node
   image: ${COPRA_IMAGE:-copra}

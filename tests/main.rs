@@ -10,6 +10,7 @@ mod faults;
 mod files;
 mod generator;
 mod job;
+mod observing;
 mod operations;
 pub mod operators;
 pub mod protocol;

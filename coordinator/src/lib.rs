@@ -19,6 +19,7 @@ mod reports;
 mod server;
 mod service;
 mod state;
+mod statistics;
 mod timestamps;
 mod waits;
 
@@ -26,3 +27,4 @@ mod waits;
 mod tests;
 
 pub use server::{Coordinator, CoordinatorConfig, StartError, Stores};
+pub use statistics::{ClusterStatistics, CoordinatorStatistics};

@@ -31,6 +31,7 @@ use crate::formation::{self, Founding};
 use crate::machine::{Core, Machine, Restorer};
 use crate::service::Service;
 use crate::state::{self, Command, Entry, State};
+use crate::statistics::CoordinatorStatistics;
 
 const GROUP: RegionId = RegionId(1);
 /// Holds this coordinator's own `Roster`, as it was when it joined its cluster.
@@ -210,6 +211,22 @@ impl Coordinator {
         cause.unwrap_or_else(|| Fatal::new("the coordinator has stopped"))
     }
 
+    pub fn statistics(&self) -> CoordinatorStatistics {
+        let member = self.server.member.get();
+        member.map(|member| member.service.statistics(member.host.statistics())).unwrap_or_default()
+    }
+
+    /// Why this coordinator cannot be counted on now.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let Some(member) = self.server.member.get() else {
+            return Some("it has not found the other coordinators");
+        };
+        if !self.server.is_voter() {
+            return Some("it is not a voter among the coordinators yet");
+        }
+        member.service.group.leader().is_none().then_some("no coordinator leads")
+    }
+
     /// If this coordinator leads, lets another take over.
     pub async fn hand_over(&self) {
         let Some(member) = self.server.member.get() else { return };
@@ -357,18 +374,14 @@ impl Server {
         Ok(self.member.get_or_init(|| Member { cluster, founders, host, service }))
     }
 
+    fn is_voter(&self) -> bool {
+        self.core.state.read().header.members.voters.iter().any(|voter| voter.id == self.me.id)
+    }
+
     /// Asks to be let in until this coordinator is a voter, and finds peers at new addresses.
     async fn stay_in_touch(&self, member: &Member) -> ! {
         loop {
-            let is_voter = self
-                .core
-                .state
-                .read()
-                .header
-                .members
-                .voters
-                .iter()
-                .any(|voter| voter.id == self.me.id);
+            let is_voter = self.is_voter();
             if !is_voter || !self.is_in_touch(member).await {
                 let mut addrs: BTreeSet<_> = self.core.addresses.read().values().cloned().collect();
                 addrs.extend(self.config.peers.iter().chain(&self.config.join).cloned());

@@ -255,7 +255,7 @@ impl Service {
         }
     }
 
-    fn history(&self) -> Duration {
+    pub fn history(&self) -> Duration {
         let set = self.core.state.read().header.history_ms;
         set.map_or(self.config.history, Duration::from_millis)
     }

@@ -70,8 +70,13 @@ spec:
             - {name: internal, containerPort: 4100}
             - {name: http, containerPort: 4080}
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /ready, port: http}
             periodSeconds: 5
+            timeoutSeconds: 4
+          livenessProbe:
+            httpGet: {path: /live, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
           resources:
             requests: {cpu: 500m, memory: 512Mi}
           securityContext:

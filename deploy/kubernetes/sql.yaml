@@ -59,8 +59,13 @@ spec:
             - {name: grpc, containerPort: 4001}
             - {name: http, containerPort: 4080}
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /ready, port: http}
             periodSeconds: 5
+            timeoutSeconds: 4
+          livenessProbe:
+            httpGet: {path: /live, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
           resources:
             requests: {cpu: "1", memory: 2Gi}
           securityContext:

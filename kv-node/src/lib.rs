@@ -6,4 +6,4 @@ mod region;
 pub mod storage;
 mod txn;
 
-pub use node::{KvNode, KvNodeConfig, StartError, Stores};
+pub use node::{KvNode, KvNodeConfig, KvStatistics, StartError, Stores};

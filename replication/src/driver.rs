@@ -6,6 +6,7 @@ use std::future::pending;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use copra_proto::ids::{NodeId, PeerId, RegionId};
 use copra_proto::metadata::Peer;
@@ -220,9 +221,13 @@ impl<M: StateMachine> Driver<M> {
             && let Some((number, batch)) = self.around.outbox.take_writes()
         {
             let config = &self.around.context.config;
-            let log = config.log.clone();
+            let context = self.around.context.clone();
             let write = move || {
-                log.write(batch.changes, !batch.waiting.is_empty())?;
+                let (started, sync) = (Instant::now(), !batch.waiting.is_empty());
+                context.config.log.write(batch.changes, sync)?;
+                if sync {
+                    context.counters.syncs.record(started.elapsed());
+                }
                 Ok((number, batch.waiting))
             };
             self.writing_since = self.around.ticks;

@@ -13,6 +13,7 @@ use crate::backlog::Backlog;
 use crate::driver::{Command, Driver, Request};
 use crate::lease::Clock;
 use crate::snapshot::{Inbound, SnapshotSender};
+use crate::statistics::{Counters, RaftStatistics};
 use crate::{Application, Fatal, Group, LogStore, StateMachine};
 
 /// Followers take no more entries while so much of what they have is still to be applied.
@@ -61,6 +62,7 @@ pub(crate) struct Context {
     /// The bytes that the driver may still read from the log in this turn.
     pub read_budget: Arc<AtomicU64>,
     pub disk_full: AtomicBool,
+    pub counters: Counters,
     pub backlog: Backlog,
     /// See [`Application::has_room`].
     has_room: Box<dyn Fn() -> bool + Send + Sync>,
@@ -149,6 +151,7 @@ impl<M: StateMachine> Host<M> {
             snapshots: SnapshotSender::default(),
             read_budget: Arc::default(),
             disk_full: AtomicBool::new(false),
+            counters: Counters::default(),
             backlog: Backlog::default(),
             has_room: Box::new(move || asked.upgrade().is_none_or(|asked| asked.has_room())),
             failure: watch::Sender::new(None),
@@ -177,6 +180,10 @@ impl<M: StateMachine> Host<M> {
     /// Whether followers must stop growing the log, which cannot survive a failed write.
     pub fn set_disk_full(&self, full: bool) {
         self.context.disk_full.store(full, Relaxed);
+    }
+
+    pub fn statistics(&self) -> RaftStatistics {
+        self.context.counters.read()
     }
 
     /// The receiving end of the transport.

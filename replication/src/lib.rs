@@ -30,6 +30,7 @@ mod outbox;
 mod replica;
 mod room;
 mod snapshot;
+mod statistics;
 mod storage;
 
 #[cfg(test)]
@@ -42,3 +43,4 @@ pub use log::{EngineLog, LogChange, LogStore, MemoryLog, Position, ReplicaState}
 pub use machine::{Application, Fatal, INITIAL_INDEX, Snapshot, SnapshotError, StateMachine};
 pub use meta::{MemoryMeta, MetaBatch, MetaStore, SledMeta};
 pub use raft::eraftpb::Entry;
+pub use statistics::RaftStatistics;

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::KvNodeConfig;
 use super::disk::Disk;
+use super::statistics::Counters;
 use crate::storage::Storage;
 
 const TIMESTAMP_WAIT: Duration = Duration::from_secs(3);
@@ -35,6 +36,7 @@ pub(crate) struct Context {
     pub flushed: Notify,
     pub safe_point: AtomicU64,
     pub disk: Disk,
+    pub counters: Counters,
     /// It is giving its regions away before it stops.
     pub stopping: AtomicBool,
     /// Cancelled when the node stops or fails.

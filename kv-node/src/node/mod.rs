@@ -7,6 +7,7 @@ mod identity;
 mod placement;
 mod scrub;
 mod service;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -36,6 +37,7 @@ use self::heartbeat::{Addresses, Heartbeat};
 use self::identity::Identity;
 use self::placement::Placement;
 use self::service::Service;
+pub use self::statistics::KvStatistics;
 use crate::region::{Machine, Manifest, Receiver, Replicas};
 use crate::storage::{DiskFiles, Files, MemoryFiles, Storage};
 
@@ -163,6 +165,7 @@ impl KvNode {
         let host = HostConfig { env: env.clone(), cluster, node, log, transport, resolve, tuning };
         let replicas = Replicas::new(Arc::new(Context {
             disk: Disk::new(config.disk_reserve_bytes),
+            counters: Default::default(),
             stopping: Default::default(),
             config,
             env,

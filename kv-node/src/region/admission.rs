@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use copra_proto::kv::{Op, Prewrite, Reason};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Replica;
 
@@ -41,6 +41,7 @@ impl Replica {
         };
         let fits = disk.takes_writes() || (disk.takes_entries() && makes_room());
         if !fits {
+            self.context.counters.refused_disk_full.fetch_add(1, Relaxed);
             let full = format!("the disk of KV node {} is full", self.context.node);
             return Err(self.local_fault(full));
         }
@@ -51,7 +52,7 @@ impl Replica {
     }
 
     async fn hold_back(&self, writes: &Prewrite, pressure: f64) -> Result<(), Reason> {
-        let context = &self.context;
+        let (context, started) = (&self.context, Instant::now());
         let room = async {
             loop {
                 let progress = context.flushed.notified();
@@ -69,7 +70,10 @@ impl Replica {
             delay = DELAY.mul_f64(scale).min(MAX_WAIT);
             sleep(delay).await;
         }
-        timeout(MAX_WAIT - delay, room).await.map_err(|_| {
+        let admitted = timeout(MAX_WAIT - delay, room).await;
+        context.counters.write_delays.record(started.elapsed());
+        admitted.map_err(|_| {
+            context.counters.refused_behind.fetch_add(1, Relaxed);
             let work = if self.flush_pressure() > 1.0 { "flush" } else { "compact" };
             Reason::Busy(format!("KV node {} cannot {work} fast enough", context.node))
         })

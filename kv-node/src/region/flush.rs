@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_replication::Fatal;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Manifest, Replica};
 use crate::storage::{Compaction, RegionStore, Rewrite, RunChange, StorageError};
@@ -88,6 +88,7 @@ impl Replica {
             let freeze = |(owner, store): Store| (store.freeze(), owner, store);
             (self.stores().into_iter().map(freeze).collect::<Vec<_>>(), ledger)
         };
+        let started = Instant::now();
         let write = move || {
             let changes =
                 flushes.into_iter().map(|(flush, owner, store)| Ok((owner, store, flush.write()?)));
@@ -96,6 +97,7 @@ impl Replica {
         let (changes, ledger) = self.context.env.blocking(write).await;
         manifest.ledger = ledger;
         self.replace_runs(durable, manifest, changes.map_err(Fatal::new)?).await?;
+        self.context.counters.flushes.record(started.elapsed());
         self.group.set_durable(durable.applied);
         self.destroy_ended();
         Ok(())
@@ -131,7 +133,9 @@ impl Replica {
         // A savepoint may go back to any step.
         let safe_point = if owner.is_some() { Timestamp::ZERO } else { self.safe_point() };
         let Some(rewrite) = plan(&store, safe_point) else { return Ok(false) };
+        let started = Instant::now();
         let change = self.context.env.blocking(|| rewrite.write()).await.map_err(Fatal::new)?;
+        self.context.counters.compactions.record(started.elapsed());
 
         let mut durable = self.durable.lock().await;
         let is_gone = {

@@ -145,7 +145,10 @@ impl<M: StateMachine> Replica<M> {
         assert!(ready.snapshot().is_empty(), "snapshots are installed before `raft` sees them");
         if let Some(soft) = ready.ss() {
             let leader = self.peers.iter().find(|peer| peer.id.0 == soft.leader_id);
-            *self.group.shared.leader.lock() = leader.copied();
+            let known = mem::replace(&mut *self.group.shared.leader.lock(), leader.copied());
+            if leader.is_some_and(|leader| known.is_none_or(|known| known.id != leader.id)) {
+                around.context.counters.leader_changes.fetch_add(1, SeqCst);
+            }
         }
         if self.peers.len() > 1 {
             let committed = self.node.raft.raft_log.committed;

@@ -45,6 +45,7 @@ pub struct Frontend {
 pub struct Statistics {
     pub uptime: Duration,
     pub open_connections: usize,
+    pub max_connections: u32,
     pub requests: u64,
     pub failed_requests: u64,
 }
@@ -91,6 +92,7 @@ impl Frontend {
         Statistics {
             uptime: self.started.elapsed(),
             open_connections: self.max_connections as usize - self.vacancies.available_permits(),
+            max_connections: self.max_connections,
             requests: self.requests.load(Ordering::Relaxed),
             failed_requests: self.failed_requests.load(Ordering::Relaxed),
         }
@@ -98,6 +100,10 @@ impl Frontend {
 
     pub fn observer(&self) -> &Observer {
         self.node.observer()
+    }
+
+    pub async fn reaches_coordinator(&self) -> bool {
+        self.node.kv().timestamp().await.is_ok()
     }
 
     /// Checks a request for the metrics, which take PROCESS. It goes by the node's copy of the
