@@ -196,6 +196,7 @@ impl Cluster {
             });
         }
         process.spawn(self.clone().reread(client.clone()));
+        process.spawn(super::catalog::run(self.clone(), client.clone()));
         process.spawn(operator::run(self.clone(), process.clone(), client.clone()));
         while !self.stopping.load(SeqCst) {
             sleep(self.world.millis(0..3000)).await;

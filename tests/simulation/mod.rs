@@ -13,6 +13,7 @@
 //! `COPRA_SIM_SEEDS` is the number of seeds, and `COPRA_SIM_FIRST` the first. `COPRA_SIM_LOG` takes
 //! a log filter such as `debug`.
 
+mod catalog;
 mod cluster;
 mod crash_points;
 mod disk;
@@ -201,6 +202,7 @@ fn nothing_is_lost_or_misread_under_faults() {
             "transfers",
             "vacuums",
             "drains",
+            "catalog versions",
             "drops",
             "runs that met a full disk",
         ] {

@@ -37,6 +37,8 @@ pub struct World {
     pub counts: Mutex<BTreeMap<&'static str, usize>>,
     /// The highest that any KV node has been told.
     pub safe_point: AtomicU64,
+    /// The highest that any client has seen published.
+    pub catalog_version: AtomicU64,
     pub failure: Mutex<Option<String>>,
     /// No node is asked for a flush that the test has not asked for.
     pub is_scripted: AtomicBool,
@@ -52,6 +54,7 @@ impl World {
             events: Mutex::default(),
             counts: Mutex::default(),
             safe_point: AtomicU64::default(),
+            catalog_version: AtomicU64::default(),
             failure: Mutex::default(),
             is_scripted: AtomicBool::new(false),
         })

@@ -80,8 +80,11 @@ impl Command {
     pub fn entry(version: u64, action: Action, writes: Option<&Prewrite>) -> Bytes {
         let mut bytes = Self { version, writes: None, action: Some(action) }.encode_to_vec();
         if let Some(writes) = writes {
+            let length = writes.encoded_len();
+            bytes.reserve_exact(1 + prost::length_delimiter_len(length) + length);
             bytes.push(WRITES_KEY);
-            bytes.extend(writes.encode_length_delimited_to_vec());
+            prost::encoding::encode_varint(length as u64, &mut bytes);
+            writes.encode_raw(&mut bytes);
         }
         bytes.into()
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
-use copra_proto::kv::{Mode, Prewrite, Reason};
+use copra_proto::kv::{Commit, Mode, Mutation, Op, Prewrite, Reason};
 use copra_proto::metadata::Empty;
 use copra_replication::ProposeError;
 
@@ -12,7 +12,10 @@ use super::command::{Action, Command};
 use super::wait::{Look, Queuing};
 use super::{Replica, State};
 use crate::storage::View;
-use crate::txn::{Obstacle, Request, Staged};
+use crate::txn::{CommitTime, Obstacle, Request, Staged};
+
+/// A commit that changes more stored rows than this would keep their readers waiting noticeably.
+const MOST_ROWS_IN_ONE_ENTRY: usize = 4096;
 
 /// What the leader knew when the turn began. Nothing else can change the transaction's state here,
 /// or give the latched keys a version that conflicts with it.
@@ -87,17 +90,39 @@ impl Latch {
     }
 
     /// Commits `writes`, which are among those latched, at a new timestamp.
+    ///
+    /// Readers wait from when that is asked for. A large update is therefore replicated first, as a
+    /// prewrite that they pass while the latch lasts. If the latch goes, it is one like any other.
     pub async fn commit_in_one_phase(self, writes: &Prewrite) -> Result<Timestamp, Reason> {
+        if is_large_update(&writes.mutations) {
+            let latch = self.replicate(Action::Prewrite(Empty {}), Some(writes)).await?;
+            let (start_ts, commit_ts) = (latch.start_ts, latch.commit_timestamp().await?);
+            latch.propose(Action::Commit(Commit { start_ts, commit_ts }), None).await?;
+            return Ok(commit_ts);
+        }
         self.follow_earlier_merges().await?;
-        let commit_ts = self.replica.context.timestamp().await?;
-        self.replica.state.lock().transactions.latches.stamp(self.start_ts, commit_ts);
+        let commit_ts = self.commit_timestamp().await?;
         self.propose(Action::OnePhase(commit_ts), Some(writes)).await?;
         Ok(commit_ts)
     }
 
+    async fn commit_timestamp(&self) -> Result<Timestamp, Reason> {
+        let stamp =
+            |time| self.replica.state.lock().transactions.latches.stamp(self.start_ts, time);
+        stamp(CommitTime::AskedFor);
+        let commit_ts = self.replica.context.timestamp().await?;
+        stamp(CommitTime::At(commit_ts));
+        Ok(commit_ts)
+    }
+
+    /// Ends the turn with an entry.
+    pub async fn propose(self, action: Action, writes: Option<&Prewrite>) -> Result<(), Reason> {
+        self.replicate(action, writes).await.map(drop)
+    }
+
     /// The latch outlasts the proposal even if the caller gives up. It stops the calls that the
     /// entry concerns, so no others wait for that to be applied, however large it is.
-    pub async fn propose(self, action: Action, writes: Option<&Prewrite>) -> Result<(), Reason> {
+    async fn replicate(self, action: Action, writes: Option<&Prewrite>) -> Result<Self, Reason> {
         let ends = matches!(action, Action::OnePhase(_) | Action::Commit(_) | Action::Rollback(_));
         let entry = Command::entry(self.replica.region.version, action, writes);
         let proposal = self.replica.group.propose_guarded(self.term, entry);
@@ -106,9 +131,8 @@ impl Latch {
         }
         let env = self.replica.context.env.clone();
         env.uninterrupted(async move {
-            let outcome = proposal.await;
-            drop(self);
-            outcome.unwrap_or_else(|error| Err(refusal(error)))
+            proposal.await.map_err(refusal)??;
+            Ok(self)
         })
         .await
     }
@@ -157,6 +181,12 @@ impl Replica {
             self.group.propose(term, Command::entry(self.region.version, action, writes));
         async move { proposal.await.unwrap_or_else(|error| Err(refusal(error))) }
     }
+}
+
+/// Merges are left out, since they must enter the log in the order of their commits.
+fn is_large_update(mutations: &[Mutation]) -> bool {
+    let locked = mutations.iter().filter(|mutation| mutation.unchanged_since.is_some());
+    locked.count() > MOST_ROWS_IN_ONE_ENTRY && mutations.iter().all(|m| m.op() != Op::Merge)
 }
 
 fn refusal(error: ProposeError) -> Reason {

@@ -150,7 +150,9 @@ impl Transactions {
     /// Something that may yet turn into a version that a read at `ts` has to see.
     pub fn read_obstacle(&self, ts: Timestamp, wanted: Wanted) -> Option<Obstacle> {
         for prewrite in self.ledger.prewrites().take_while(|prewrite| prewrite.start_ts < ts) {
-            if let Some(key) = wanted.written_by(prewrite) {
+            if let Some(key) = wanted.written_by(prewrite)
+                && !self.latches.commits_alone(prewrite.start_ts)
+            {
                 return Some(Obstacle::Held(vec![holder(prewrite, key)]));
             }
         }

@@ -19,11 +19,34 @@ struct Latch {
     /// `None` for a call that takes no new keys.
     writes: Option<Arc<Prewrite>>,
     number: u64,
-    commit_ts: Option<Timestamp>,
+    commit_time: CommitTime,
     /// It commits merges in one phase, and is not in the log yet.
     has_merges_to_propose: bool,
     /// An entry that ends the transaction here is in the log.
     is_ending: bool,
+}
+
+/// What is known of a one-phase commit's timestamp.
+#[derive(Clone, Copy)]
+pub(crate) enum CommitTime {
+    /// So it will be above that of any reader who is here now.
+    NotAskedFor,
+    AskedFor,
+    At(Timestamp),
+}
+
+impl Latch {
+    fn one_phase_writes(&self) -> Option<&Prewrite> {
+        self.writes.as_deref().filter(|writes| writes.one_phase)
+    }
+
+    fn commits_after(&self, ts: Timestamp) -> bool {
+        match self.commit_time {
+            CommitTime::NotAskedFor => true,
+            CommitTime::AskedFor => false,
+            CommitTime::At(commit_ts) => commit_ts > ts,
+        }
+    }
 }
 
 impl Latches {
@@ -39,17 +62,16 @@ impl Latches {
         let latch = Latch {
             writes,
             number: self.taken,
-            commit_ts: None,
+            commit_time: CommitTime::NotAskedFor,
             has_merges_to_propose,
             is_ending: false,
         };
         self.held.insert(start_ts, latch);
     }
 
-    /// Lets readers below a one-phase commit's timestamp pass its latch.
-    pub fn stamp(&mut self, start_ts: Timestamp, commit_ts: Timestamp) {
+    pub fn stamp(&mut self, start_ts: Timestamp, time: CommitTime) {
         if let Some(latch) = self.held.get_mut(&start_ts) {
-            latch.commit_ts = Some(commit_ts);
+            latch.commit_time = time;
         }
     }
 
@@ -89,8 +111,11 @@ impl Latches {
     /// The one-phase commits that may come out at or below `ts`.
     pub fn committing_by(&self, ts: Timestamp) -> impl Iterator<Item = &Prewrite> {
         let started = self.held.range(..ts).map(|(_, latch)| latch);
-        let in_time =
-            started.filter(move |latch| latch.commit_ts.is_none_or(|commit| commit <= ts));
-        in_time.filter_map(|latch| latch.writes.as_deref()).filter(|writes| writes.one_phase)
+        started.filter(move |latch| !latch.commits_after(ts)).filter_map(Latch::one_phase_writes)
+    }
+
+    /// Whether this leader is committing the whole transaction, so that its latch says whom to stop.
+    pub fn commits_alone(&self, start_ts: Timestamp) -> bool {
+        self.held.get(&start_ts).and_then(Latch::one_phase_writes).is_some()
     }
 }

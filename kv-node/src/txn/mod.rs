@@ -5,7 +5,7 @@
 //! | | Lives in | Lasts | Stops |
 //! |---|---|---|---|
 //! | row lock | the leader's memory | from `Lock` to the transaction's end | writers |
-//! | latch | the leader's memory | from checking a write until it is applied | writers; readers if it commits |
+//! | latch | the leader's memory | from checking a write until it is applied | writers; readers once it asks for a commit timestamp |
 //! | prewrite | the Raft log and manifest | between the two phases | writers, and later readers |
 //! | staged version | the Raft log and runs | from a spill to the transaction's end | writers; later readers once sealed |
 //!
@@ -37,6 +37,7 @@ mod staged;
 mod validate;
 
 pub(crate) use conflicts::{Claim, Obstacle, Transactions, Wanted};
+pub(crate) use latches::CommitTime;
 pub(crate) use ledger::StoredLedger;
 pub(crate) use row_locks::{Request, RowLocks, Ticket};
 pub(crate) use staged::{Staged, StagedHeader, StoredStaged};

@@ -12,6 +12,7 @@ mod overload;
 mod recovery;
 mod regions;
 mod replicated;
+mod updates;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
