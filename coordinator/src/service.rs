@@ -27,6 +27,8 @@ use crate::state::{Command, Entry, RegionList, Registration};
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// The safe point moves in steps of a quarter of the history kept, and of at most this.
 const MAX_SAFE_POINT_STEP: Duration = Duration::from_secs(10);
+/// The KV nodes are asked for reports of all their regions at most this often, unless a client waits.
+const FULL_REPORT_PAUSE: Duration = Duration::from_secs(3);
 
 /// The service of a coordinator that is a member of its cluster.
 pub(crate) struct Service {
@@ -237,6 +239,7 @@ impl Service {
     /// this member leads.
     pub async fn keep_up(&self) -> ! {
         let mut last_step = Instant::now();
+        let mut next_review = last_step;
         loop {
             tokio::time::sleep(UPKEEP_INTERVAL).await;
             let Some(term) = self.group.leading_term() else { continue };
@@ -247,6 +250,10 @@ impl Service {
             // A proposal fails only when leadership is lost, and the next leader does the same.
             let _ = self.raise_ceiling(term, 0).await;
             let _ = self.place(term).await;
+            if now >= next_review {
+                next_review = now + FULL_REPORT_PAUSE;
+                let _ = self.ask_for_reports(term).await;
+            }
             if now >= last_step + (self.history() / 4).min(MAX_SAFE_POINT_STEP) {
                 last_step = now;
                 let clock = Timestamp::from_physical_ms(self.core.env.wall_ms());
@@ -258,6 +265,18 @@ impl Service {
     pub fn history(&self) -> Duration {
         let set = self.core.state.read().header.history_ms;
         set.map_or(self.config.history, Duration::from_millis)
+    }
+
+    /// Nodes report only the regions that change. This asks for all, if some are unknown to this
+    /// leader or their reports are about to hold the safe point back.
+    async fn ask_for_reports(&self, term: u64) -> Result<(), Reason> {
+        let now = self.timestamps(term, 1).await?.first;
+        let needed_ms = self.kept_from(now).physical_ms() + MAX_SAFE_POINT_STEP.as_millis() as u64;
+        let (state, mut reports) = (self.core.state.read(), self.core.reports.lock());
+        if reports.complete_at(&state.regions).physical_ms() < needed_ms {
+            reports.wanted_after = reports.wanted_after.max(now);
+        }
+        Ok(())
     }
 
     fn kept_from(&self, now: Timestamp) -> Timestamp {

@@ -1,6 +1,6 @@
 //! Decides where replicas and leaders belong.
 //!
-//! [`Placement::plan`] looks at the whole cluster and gives some regions a [`Goal`]. Whenever a
+//! [`Placement::plan`] weighs the whole cluster and gives some regions a [`Goal`]. Whenever a
 //! region's leader asks for orders, the next step is worked out afresh from the goal and the
 //! region's descriptor:
 //!
@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use copra_proto::ids::{NodeId, PeerId, RegionId};
-use copra_proto::metadata::Region;
+use copra_proto::metadata::{KeyRange, Region};
 use copra_proto::placement::{ClusterStatus, NodeStatus, Orders};
 use tokio::time::Instant;
 
@@ -33,6 +33,9 @@ use self::survey::Survey;
 use crate::region_map::RegionMap;
 use crate::reports::Reports;
 use crate::state::State;
+
+/// How many regions one plan applies the rules to. It holds locks that heartbeats and lookups need.
+const REGIONS_PER_PLAN: usize = 5000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -60,11 +63,18 @@ pub(crate) struct Placement {
     pursuits: BTreeMap<RegionId, Pursuit>,
     /// Regions whose last goal timed out get no other until then, so that they hold nothing up.
     resting: BTreeMap<RegionId, Instant>,
+    /// The keys whose regions have yet to have their turn.
+    waiting: KeyRange,
 }
 
 impl Placement {
     pub fn new(now: Instant) -> Self {
-        Self { nodes: Nodes::new(now), pursuits: BTreeMap::new(), resting: BTreeMap::new() }
+        Self {
+            nodes: Nodes::new(now),
+            pursuits: BTreeMap::new(),
+            resting: BTreeMap::new(),
+            waiting: KeyRange::all(),
+        }
     }
 
     /// Drops the goals that are reached or hopeless, and sets new ones.
@@ -83,11 +93,17 @@ impl Placement {
             survey.anticipate(region, goal);
             true
         });
-        // Each rule sees all regions before the next does, so that repairs get the free slots.
+        let waiting = self.waiting.clone();
+        let turn = cluster.state.regions.overlapping(&waiting).take(REGIONS_PER_PLAN);
+        let mut turn: Vec<_> = turn.collect();
+        // After a short turn, or the last region, comes the empty key and so the first region.
+        let last = turn.get(REGIONS_PER_PLAN - 1);
+        self.waiting.start = last.map(|last| last.range.end.clone()).unwrap_or_default();
+        turn.retain(|region| survey.leader(region).is_some());
+        // Each rule sees all of them before the next does, so that repairs get the free slots.
         for rule in goals::RULES {
-            for region in cluster.state.regions.iter() {
-                if survey.leader(region).is_some()
-                    && !self.pursuits.contains_key(&region.id)
+            for &region in &turn {
+                if !self.pursuits.contains_key(&region.id)
                     && let Some(goal) = rule(region, &survey)
                     && !self.resting.contains_key(&region.id)
                 {

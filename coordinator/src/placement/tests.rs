@@ -21,6 +21,9 @@ struct World {
     running: BTreeMap<NodeId, NodeStatus>,
     last_id: u64,
     replicas_made: u64,
+    /// How often a node asks for orders between two plans.
+    polls: usize,
+    time_planning: Duration,
 }
 
 impl World {
@@ -35,6 +38,8 @@ impl World {
             running: BTreeMap::new(),
             last_id: regions,
             replicas_made: 0,
+            polls: 1,
+            time_planning: Duration::ZERO,
         };
         zones.iter().for_each(|zone| world.start_node(zone));
         let key =
@@ -112,7 +117,8 @@ impl World {
     fn round(&mut self) -> bool {
         self.now += ROUND;
         let mut worked = false;
-        for status in self.running.values().cloned().collect::<Vec<_>>() {
+        let statuses: Vec<_> = self.running.values().cloned().collect();
+        for status in std::iter::repeat_n(statuses, self.polls).flatten() {
             let Self { state, reports, now, .. } = self;
             let (node, cluster) =
                 (status.node, Cluster { state, reports, policy: POLICY, now: *now });
@@ -122,12 +128,16 @@ impl World {
             }
         }
         let Self { state, reports, now, .. } = self;
+        let started = std::time::Instant::now();
         self.placement.plan(Cluster { state, reports, policy: POLICY, now: *now });
+        self.time_planning += started.elapsed();
         worked || !self.placement.pursuits.is_empty()
     }
 
     fn settle(&mut self) -> ClusterStatus {
-        assert!((0..5000).any(|_| !self.round()), "the regions never stop moving");
+        let turns = self.state.regions.iter().count().div_ceil(REGIONS_PER_PLAN);
+        let is_still = (0..5000).any(|_| (0..turns).all(|_| !self.round()));
+        assert!(is_still, "the regions never stop moving");
         let Self { state, reports, now, .. } = self;
         self.placement.status(Cluster { state, reports, policy: POLICY, now: *now })
     }
@@ -269,6 +279,15 @@ fn a_region_that_splits_before_it_absorbs_does_not_swallow_its_own_piece() {
     assert_eq!(starts, [(0, &before[0].range.start), (99, &before[1].range.start), (2, &cut)]);
 }
 
+#[test]
+fn every_region_has_its_turn_when_one_plan_cannot_take_them_all() {
+    let regions = REGIONS_PER_PLAN as u64 + 10;
+    let mut world = World::new(&[""; 3], regions, |n| vec![n % 3, (n + 1) % 3, (n + 2) % 3]);
+    world.settle();
+    world.running.get_mut(&NodeId(0)).unwrap().damaged = vec![RegionId(0), RegionId(regions - 1)];
+    assert_eq!((world.settle().under_replicated, world.replicas_made), (0, 2));
+}
+
 /// `COPRA_PLACEMENT_REGIONS=100000` is the long form.
 #[test]
 fn a_hundred_nodes_take_in_new_ones_and_get_over_a_loss() {
@@ -277,7 +296,9 @@ fn a_hundred_nodes_take_in_new_ones_and_get_over_a_loss() {
     // One node in each zone, and nothing on the last four.
     let holders = |n: u64| (0..3).map(|k| (n / (k + 1) + k * 11) % 32 * 3 + (n + k) % 3).collect();
     let mut world = World::new(&zones, regions, holders);
-    let started = (std::time::Instant::now(), world.now);
+    // A node that has had orders asks again after a fifth of a round.
+    world.polls = 5;
+    let started = world.now;
     world.settle();
     world.kill(99);
     let status = world.wait_out_the_lost();
@@ -285,7 +306,7 @@ fn a_hundred_nodes_take_in_new_ones_and_get_over_a_loss() {
     let weight = |node: &NodeSummary| node.size_bytes + node.replicas * survey::EMPTY_REGION_BYTES;
     assert!(spread_of(&status.nodes[..99], weight) < 1.15);
     assert!(spread_of(&status.nodes[..99], |node| node.leaders) < 1.35);
-    let rounds = (world.now - started.1 - POLICY.replace_after).div_duration_f64(ROUND);
-    let each = started.0.elapsed().div_f64(rounds);
-    println!("{} replicas moved in {rounds} rounds of {each:?}", world.replicas_made);
+    let rounds = (world.now - started - POLICY.replace_after).div_duration_f64(ROUND);
+    let each = world.time_planning.div_f64(rounds);
+    println!("{} replicas moved in {rounds} rounds; a plan took {each:?}", world.replicas_made);
 }

@@ -12,13 +12,13 @@ use futures::future::join_all;
 use parking_lot::RwLock;
 use tokio::time::{Instant, timeout};
 
-use crate::region::{Machine, Replicas};
+use crate::region::{Machine, Replica, Replicas};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A node without replicas is probably waiting for the cluster to start.
 const EMPTY_INTERVAL: Duration = Duration::from_millis(50);
-/// Unchanged regions are reported this often, for a new coordinator and for the safe point.
-const FULL_REPORT_INTERVAL: Duration = Duration::from_secs(3);
+/// Regions whose logs stand still are looked at this often.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(3);
 /// A region that cannot confirm its leadership in this time is left for the next heartbeat.
 const REPORT_WAIT: Duration = Duration::from_millis(200);
 
@@ -29,19 +29,39 @@ pub(super) struct Heartbeat {
     pub replicas: Arc<Replicas>,
     pub host: Host<Machine>,
     pub addresses: Addresses,
-    /// The term and applied index in each region's last report.
-    pub reported: BTreeMap<RegionId, (u64, u64)>,
+    pub reported: BTreeMap<RegionId, Reported>,
+}
+
+/// What the coordinator last heard of a region.
+pub(super) struct Reported {
+    /// The term and applied index.
+    progress: (u64, u64),
+    /// Bytes and rows.
+    size: (u64, u64),
+    has_prewrite: bool,
+}
+
+impl Reported {
+    /// A compaction changes the size without the log. A prewrite is reported again and again,
+    /// since each report brings one attempt to resolve it if its client has died.
+    fn still_holds(&self, replica: &Replica) -> bool {
+        let size = replica.store.view().size(&replica.region.range);
+        !self.has_prewrite && self.size == (size.bytes, size.rows)
+    }
 }
 
 impl Heartbeat {
     pub async fn run(mut self) {
         let context = self.replicas.context.clone();
-        let mut last_full = Instant::now();
+        let mut reviewed = Instant::now();
         let mut answered = Timestamp::ZERO;
         loop {
-            if last_full.elapsed() >= FULL_REPORT_INTERVAL {
-                self.reported.clear();
-                last_full = Instant::now();
+            if reviewed.elapsed() >= REVIEW_INTERVAL {
+                self.reported.retain(|id, reported| {
+                    let led = self.replicas.get(*id).filter(|r| r.group.leading_term().is_some());
+                    led.is_some_and(|replica| reported.still_holds(&replica))
+                });
+                reviewed = Instant::now();
             }
             match self.report().await {
                 Ok(orders) if orders.report_all_after > answered => {
@@ -61,22 +81,23 @@ impl Heartbeat {
     async fn report(&mut self) -> Result<NodeOrders, KvError> {
         let context = &self.replicas.context;
         let taken_at = context.coordinator.now().await?.ts;
-        let known = &self.reported;
-        let reports = self.replicas.all().into_iter().map(|replica| async move {
+        let changed = self.replicas.all().into_iter().filter_map(|replica| {
             let progress = (replica.group.leading_term()?, replica.applied());
-            if known.get(&replica.region.id) == Some(&progress) {
-                return None;
-            }
-            let report = timeout(REPORT_WAIT, replica.report()).await.ok()?.ok()?;
-            Some(((replica.region.id, progress), report))
+            let known = self.reported.get(&replica.region.id);
+            known.is_none_or(|known| known.progress != progress).then_some((replica, progress))
         });
-        let (progress, regions): (Vec<_>, _) =
-            join_all(reports).await.into_iter().flatten().unzip();
+        let reports = changed.map(|(replica, progress)| async move {
+            let report = timeout(REPORT_WAIT, replica.report()).await.ok()?.ok()?;
+            let (size, has_prewrite) =
+                ((report.size_bytes, report.rows), report.oldest_prewrite.is_some());
+            Some(((replica.region.id, Reported { progress, size, has_prewrite }), report))
+        });
+        let (sent, regions): (Vec<_>, _) = join_all(reports).await.into_iter().flatten().unzip();
         let orders = context
             .coordinator
             .call(NodeHeartbeat { node: context.node, regions, taken_at })
             .await?;
-        self.reported.extend(progress);
+        self.reported.extend(sent);
         Ok(orders)
     }
 

@@ -23,6 +23,9 @@ const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const REPORTS_PER_DOUBT: u64 = 120;
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(20);
+/// Longer than the coordinators take to elect a leader.
+const CUT_OFF_PATIENCE: Duration = Duration::from_secs(4);
+const MAX_CUT_OFF_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) struct Placement {
@@ -38,13 +41,43 @@ impl Placement {
     }
 
     pub async fn run(self) {
-        let context = &self.replicas.context;
         for round in 0.. {
-            // The heartbeat complains if no coordinator answers.
-            let orders = context.coordinator.call(self.status(round)).await.unwrap_or_default();
+            let orders = tokio::select! {
+                biased;
+                orders = self.report(round) => orders,
+                never = self.yield_while_cut_off() => never,
+            };
             let interval = if orders.steps.is_empty() { INTERVAL } else { BUSY_INTERVAL };
             self.obey(orders);
             sleep(interval).await;
+        }
+    }
+
+    /// Tries until a coordinator answers. The heartbeat complains meanwhile.
+    async fn report(&self, round: u64) -> Orders {
+        loop {
+            match self.replicas.context.coordinator.call(self.status(round)).await {
+                Ok(orders) => return orders,
+                Err(_) => sleep(INTERVAL).await,
+            }
+        }
+    }
+
+    /// A leader needs the coordinator's timestamps to commit, and no order to hand over can reach
+    /// it. It cannot tell whether its followers are cut off too, so it tries less and less often.
+    async fn yield_while_cut_off(&self) -> ! {
+        let mut patience = CUT_OFF_PATIENCE;
+        loop {
+            sleep(patience).await;
+            // A hand-over must not be dropped halfway when the coordinator answers.
+            let placement = self.clone();
+            self.replicas.context.spawn(async move {
+                let regions = placement.offer_leaderships().await;
+                if regions > 0 {
+                    tracing::warn!(regions, "no coordinator answers, so others were asked to lead");
+                }
+            });
+            patience = (patience * 2).min(MAX_CUT_OFF_PATIENCE);
         }
     }
 
@@ -123,26 +156,26 @@ impl Placement {
         }
     }
 
+    /// Tries once to hand over each region that another replica could lead, and counts those.
+    async fn offer_leaderships(&self) -> usize {
+        let mut steps = Vec::new();
+        for replica in self.replicas.all() {
+            let peers = replica.successors();
+            if replica.group.leading_term().is_some() && !peers.is_empty() {
+                let step = Step::HandOver(Peers { peers });
+                steps.push(async move { self.take_step(&replica, step).await });
+            }
+        }
+        join_all(steps).await.len()
+    }
+
     /// Gives away the regions that this node leads, for as long as others can take them.
     pub async fn hand_over(&self) {
         let context = &self.replicas.context;
         context.stopping.store(true, SeqCst);
         let give_away = async {
             let _ = timeout(INTERVAL, context.coordinator.call(self.status(0))).await;
-            loop {
-                let mut steps = Vec::new();
-                for replica in self.replicas.all() {
-                    let peers = replica.successors();
-                    if replica.group.leading_term().is_some() && !peers.is_empty() {
-                        let placement = self.clone();
-                        let step = Step::HandOver(Peers { peers });
-                        steps.push(async move { placement.take_step(&replica, step).await });
-                    }
-                }
-                if steps.is_empty() {
-                    return;
-                }
-                join_all(steps).await;
+            while self.offer_leaderships().await > 0 {
                 sleep(HAND_OVER_PAUSE).await;
             }
         };

@@ -119,6 +119,10 @@ impl<M: StateMachine> Replica<M> {
         applied: u64,
         around: &mut Surroundings<M>,
     ) -> Result<(), Fatal> {
+        if matches!(self.phase, Phase::Retired) {
+            // It was found obsolete as soon as the application had listed it.
+            return Ok(());
+        }
         let Phase::Reserved { campaign, deferred } = mem::replace(&mut self.phase, Phase::Running)
         else {
             return Err(Fatal::new(format!(

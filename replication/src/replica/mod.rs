@@ -314,7 +314,10 @@ impl<M: StateMachine> Replica<M> {
             return false;
         }
         let reconfigured = self.reconfiguring.front().map_or(self.handed, |index| index - 1);
-        self.node.advance_apply_to(self.group.shared.applied.load(SeqCst).min(reconfigured));
+        let applied = self.group.shared.applied.load(SeqCst).min(reconfigured);
+        // The apply task reports a change of members just before it publishes that entry's index,
+        // and `raft` panics if its own goes back.
+        self.node.advance_apply_to(applied.max(self.node.raft.raft_log.applied));
         let log = &self.node.raft.raft_log;
         // `raft` asserts this of a winner, and a sole voter wins without waiting for a sync.
         log.persisted == log.last_index()

@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::atomic::Ordering::SeqCst;
 
 use protobuf::Message as _;
-use raft::ProgressState;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType};
+use raft::{ProgressState, SnapshotStatus};
 use tokio::sync::oneshot;
 
 use super::{Replica, Surroundings};
@@ -230,8 +230,16 @@ impl<M: StateMachine> Replica<M> {
                     message.context =
                         stamp.get_or_insert_with(|| lease.stamp(clock.now_ns())).clone();
                 }
+                // The snapshot must list its receiver, whom a change that is under way may remove.
+                (MessageType::MsgSnapshot, Some(_))
+                    if !self.reconfiguring.is_empty()
+                        || self.peers.iter().all(|peer| peer.id.0 != message.to) =>
+                {
+                    self.node.report_snapshot(message.to, SnapshotStatus::Failure);
+                    continue;
+                }
                 (MessageType::MsgSnapshot, Some(_)) => {
-                    // The snapshot must list its receiver, so it cannot predate the membership.
+                    // Nor can it predate the receiver's joining.
                     let at_least = self.state().truncated().index.max(self.peers_index);
                     let (reply, snapshot) = oneshot::channel();
                     self.hand_over(Work::Snapshot { at_least, reply });

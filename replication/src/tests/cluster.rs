@@ -142,7 +142,7 @@ impl Node {
         self.live.lock().get(&id).map(|image| image.words.clone())
     }
 
-    fn machine(self: &Arc<Self>, group: Group<Words>, image: Image) -> Result<Words, Fatal> {
+    pub fn machine(self: &Arc<Self>, group: Group<Words>, image: Image) -> Result<Words, Fatal> {
         self.durable.lock().insert(group.id(), image.clone());
         if self.fails_before_log.swap(false, SeqCst) {
             return Err(Fatal::new("planted"));

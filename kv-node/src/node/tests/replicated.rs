@@ -1,7 +1,9 @@
 //! Three KV nodes: moving leaders, and work for every replica.
 
 use copra_kv_client::{KvError, Vacuum};
+use copra_proto::coordinator::{self, CoordinatorService};
 use copra_proto::raft::LocalRaftTransport;
+use copra_proto::service::Network;
 use copra_replication::Tuning;
 use futures::future::join_all;
 use tokio::time::sleep;
@@ -19,7 +21,10 @@ pub(super) struct Trio {
 
 pub(super) struct Machines {
     env: Env,
+    /// The client's.
     network: Arc<LocalNetwork>,
+    /// Each node's own way to the coordinator.
+    uplinks: [Arc<LocalNetwork>; 3],
     transport: Arc<LocalRaftTransport>,
     config: KvNodeConfig,
     stores: [Stores; 3],
@@ -48,7 +53,7 @@ impl Machines {
         let coordinators = vec!["c".into()];
         let config =
             KvNodeConfig { addr: addr.clone(), coordinators, tuning, ..self.config.clone() };
-        let (stores, network) = (self.stores[number].clone(), self.network.clone());
+        let (stores, network) = (self.stores[number].clone(), self.uplinks[number].clone());
         let node = KvNode::start(config, self.env.clone(), stores, network, self.transport.clone());
         let node = node.await.unwrap();
         self.network.add_kv(&addr, node.service());
@@ -68,6 +73,7 @@ impl Trio {
         let machines = Machines {
             env: Env::seeded(7),
             network: Arc::default(),
+            uplinks: Default::default(),
             transport: Arc::default(),
             config,
             stores: files.clone().map(stores),
@@ -78,7 +84,9 @@ impl Trio {
         let stores = copra_coordinator::Stores::in_memory();
         let coordinator = Coordinator::start(settings, env.clone(), stores, transport.clone());
         let coordinator = coordinator.await.unwrap();
-        network.add_coordinator("c", coordinator.service());
+        for network in machines.uplinks.iter().chain([network]) {
+            network.add_coordinator("c", coordinator.service());
+        }
         let nodes = join_all((0..3).map(|number| machines.start(number))).await;
         let client = KvClient::connect(env.clone(), network.clone(), &["c".into()]).await.unwrap();
         Self { client, nodes, machines, _coordinator: coordinator }
@@ -227,4 +235,49 @@ async fn a_vacuum_reaches_followers_and_names_the_node_that_is_down() {
         let runs: Vec<_> = replica.runs.iter().filter(|run| run.rows > 0).collect();
         assert!(matches!(runs[..], [run] if run.rows == 1 && run.file.is_some()), "{runs:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_is_cut_off_from_the_coordinator_hands_over() {
+    let trio = Trio::new().await;
+    trio.lead("a", 0).await;
+    trio.machines.uplinks[0].add_coordinator("c", LocalNetwork::default().coordinator("c"));
+    increment(&trio.client, &["a"]).await;
+    assert_eq!(trio.get("a").await, Some("1".into()));
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(trio.replica("a", 0).group.leading_term(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_regions_are_reported_only_when_the_safe_point_needs_it() {
+    /// Counts the regions in heartbeats.
+    struct Counting(Arc<dyn CoordinatorService>, Arc<AtomicUsize>);
+
+    #[async_trait]
+    impl CoordinatorService for Counting {
+        async fn call(
+            &self,
+            call: coordinator::Request,
+        ) -> Result<coordinator::Response, RpcError> {
+            if let Some(coordinator::request::Body::NodeHeartbeat(heartbeat)) = &call.body {
+                self.1.fetch_add(heartbeat.regions.len(), SeqCst);
+            }
+            self.0.call(call).await
+        }
+    }
+
+    let (trio, reports) = (Trio::new().await, Arc::new(AtomicUsize::new(0)));
+    trio.client.set_history(Duration::from_secs(60)).await.unwrap();
+    trio.client.split(vec![key("g"), key("m")]).await.unwrap();
+    sleep(Duration::from_secs(10)).await;
+    for uplink in &trio.machines.uplinks {
+        uplink.add_coordinator("c", Arc::new(Counting(uplink.coordinator("c"), reports.clone())));
+    }
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(reports.load(SeqCst), 0);
+
+    let quiet_at = trio.client.timestamp().await.unwrap().ts;
+    sleep(Duration::from_secs(75)).await;
+    assert!(trio.nodes[0].replicas.context.safe_point() > quiet_at);
+    assert!((3..=6).contains(&reports.load(SeqCst)), "{reports:?}");
 }
