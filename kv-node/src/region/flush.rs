@@ -94,7 +94,7 @@ impl Replica {
                 flushes.into_iter().map(|(flush, owner, store)| Ok((owner, store, flush.write()?)));
             (changes.collect::<Result<Vec<_>, StorageError>>(), (&ledger).into())
         };
-        let (changes, ledger) = self.context.env.blocking(write).await;
+        let (changes, ledger) = self.context.env.upkeep(write).await;
         manifest.ledger = ledger;
         self.replace_runs(durable, manifest, changes.map_err(Fatal::new)?).await?;
         self.context.counters.flushes.record(started.elapsed());
@@ -134,7 +134,7 @@ impl Replica {
         let safe_point = if owner.is_some() { Timestamp::ZERO } else { self.safe_point() };
         let Some(rewrite) = plan(&store, safe_point) else { return Ok(false) };
         let started = Instant::now();
-        let change = self.context.env.blocking(|| rewrite.write()).await.map_err(Fatal::new)?;
+        let change = self.context.env.upkeep(|| rewrite.write()).await.map_err(Fatal::new)?;
         self.context.counters.compactions.record(started.elapsed());
 
         let mut durable = self.durable.lock().await;

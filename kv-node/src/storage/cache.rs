@@ -2,14 +2,16 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::cells::ColumnKey;
+use super::cells::{Column, ColumnKey};
 use super::delta::{Delta, DeltaKey};
 use super::error::Result;
+use super::packed::Packed;
 use super::part::PageId;
 
 /// Which piece of a page.
@@ -19,6 +21,8 @@ pub(super) enum Piece {
     Stamps,
     Origins,
     Bloom,
+    /// What finds a key without the keys.
+    Ranks,
     /// One column of a run's page.
     Column(ColumnKey),
     /// All the columns of a chunk's page.
@@ -33,8 +37,11 @@ pub(super) trait Cached: Any + Send + Sync {
 
 /// Charged for each entry on top of its contents.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
-/// Only sizes the cache's bookkeeping.
-const TYPICAL_ENTRY_BYTES: u64 = 32 << 10;
+/// Sizes the cache's memory of evicted keys. An entry is kept for good if it comes back while that
+/// remembers it, so a repeated scan of what would fit has to fit there too.
+const TYPICAL_ENTRY_BYTES: u64 = 4 << 10;
+/// A full cache takes a column for one in this many of the reads that need only a few of its rows.
+const SHORT_READS_PER_ADMISSION: u64 = if cfg!(test) { 4 } else { 64 };
 /// Deltas get one part in this many of the budget.
 const DELTA_SHARE: u64 = 8;
 /// The cache is halved once the row stores hold one part in this many of its budget, and grows back
@@ -63,18 +70,25 @@ fn byte_cache<K: Eq + std::hash::Hash, T: Clone>(bytes: u64) -> ByteCache<K, T> 
     Cache::with(entries, bytes, ByBytes, Default::default(), Default::default())
 }
 
+/// A run's column, as the cache holds it.
+pub(super) enum HeldColumn {
+    Plain(Arc<Column>),
+    Packed(Arc<Packed>),
+}
+
 pub(super) struct PageCache {
     pieces: ByteCache<(PageId, Piece), Arc<dyn Any + Send + Sync>>,
     deltas: ByteCache<DeltaKey, Arc<Delta>>,
     budget: u64,
     halved: Mutex<bool>,
+    short_reads: AtomicU64,
 }
 
 impl PageCache {
     pub fn new(bytes: u64) -> Self {
         let for_deltas = bytes / DELTA_SHARE;
         let (pieces, deltas) = (byte_cache(bytes - for_deltas), byte_cache(for_deltas));
-        Self { pieces, deltas, budget: bytes, halved: Mutex::new(false) }
+        Self { pieces, deltas, budget: bytes, halved: Mutex::new(false), short_reads: 0.into() }
     }
 
     /// Gives way to heavy writes, so that they add little to the node's memory. There are only two
@@ -108,6 +122,32 @@ impl PageCache {
         let value = Arc::new(load()?);
         self.insert(page, piece, value.clone());
         Ok(value)
+    }
+
+    pub fn column(&self, page: PageId, key: ColumnKey) -> Option<HeldColumn> {
+        match self.pieces.get(&(page, Piece::Column(key)))?.value.downcast() {
+            Ok(plain) => Some(HeldColumn::Plain(plain)),
+            Err(other) => other.downcast().ok().map(HeldColumn::Packed),
+        }
+    }
+
+    /// Packs the column once the cache is half full. Until then scans need copy nothing.
+    pub fn insert_column(&self, page: PageId, key: ColumnKey, column: Arc<Column>) {
+        let is_half_full = self.pieces.weight() >= self.pieces.capacity() / 2;
+        match is_half_full.then(|| Packed::new(key.physical, &column)).flatten() {
+            Some(packed) => self.insert(page, Piece::Column(key), Arc::new(packed)),
+            None => self.insert(page, Piece::Column(key), column),
+        }
+    }
+
+    /// Whether to decode and cache a whole column for a read of a few rows. Once there is no room
+    /// that is done seldom, so that columns which are often read still come in.
+    pub fn admits_short_read(&self) -> bool {
+        self.pieces.weight() < self.pieces.capacity() / 8 * 7
+            || self
+                .short_reads
+                .fetch_add(1, Ordering::Relaxed)
+                .is_multiple_of(SHORT_READS_PER_ADMISSION)
     }
 
     pub fn remove(&self, page: PageId, piece: Piece) {

@@ -4,6 +4,7 @@
 //! kept whole, in a column of its own. Merge operands are kept whole in another, and leave the
 //! other columns as a delete does.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BinaryArray};
@@ -40,6 +41,11 @@ impl Column {
     #[inline]
     fn has(&self, row: usize) -> bool {
         self.absent.as_ref().is_none_or(|absent| !absent.value(row))
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let absent = self.absent.as_ref().map(|absent| absent.slice(rows.start, rows.len()));
+        Self { values: self.values.slice(rows.start, rows.len()), absent }
     }
 
     pub fn is_all_absent(&self) -> bool {

@@ -17,6 +17,7 @@ use super::chain::Chain;
 use super::error::Result;
 use super::page::{Keys, Summary};
 use super::part::{Page, Part};
+use super::ranks::Ranks;
 use super::version::Kind;
 use super::view::View;
 
@@ -217,16 +218,22 @@ struct Probe<'a> {
     page: Page<'a>,
     /// The keys, once they were needed, and where the last search ended.
     opened: Option<(Arc<Keys>, usize)>,
+    /// `None` until they have been looked for.
+    ranks: Option<Option<Arc<Ranks>>>,
 }
 
 impl<'a> Probe<'a> {
     fn new(page: Page<'a>) -> Self {
-        Self { page, opened: None }
+        Self { page, opened: None, ranks: None }
     }
 
     /// The rows that are versions of `key`.
     #[inline]
     fn find(&mut self, key: &[u8]) -> Result<Option<Range<usize>>> {
+        let ranks = self.ranks.get_or_insert_with(|| self.page.cached_ranks());
+        if let Some((row, is_there)) = ranks.as_ref().and_then(|ranks| ranks.find(key)) {
+            return Ok(is_there.then_some(row..row + 1));
+        }
         let (keys, row) = match &mut self.opened {
             Some((keys, row)) => {
                 *row = keys.seek(*row, keys.len(), key);
@@ -234,6 +241,7 @@ impl<'a> Probe<'a> {
             }
             unopened => {
                 let Some(keys) = self.page.keys_unless_without(key)? else { return Ok(None) };
+                self.page.keep_ranks(&keys);
                 let row = keys.lower_bound(key);
                 (&unopened.insert((keys, row)).0, row)
             }
@@ -258,8 +266,11 @@ fn read_values(chains: &[Chain<Value>]) -> Result<Vec<Stored>> {
     let mut buffer = Vec::with_capacity(places.len() * TYPICAL_VALUE_BYTES);
     let mut spans: SmallVec<[_; 4]> = smallvec![0..0; places.len()];
     for places in places.chunk_by(|(_, (a, _)), (_, (b, _))| a.id() == b.id()) {
-        let (_, (page, _)) = places[0];
-        let rows = page.rows()?;
+        let (_, (page, some_row)) = places[0];
+        let rows = places.iter().map(|(_, (_, row))| *row);
+        let (first, last) =
+            rows.fold((some_row, some_row), |(first, last), row| (first.min(row), last.max(row)));
+        let rows = page.rows_in(first..last + 1)?;
         let reader = rows.reader();
         for &(index, (_, row)) in places {
             let start = buffer.len();

@@ -33,6 +33,7 @@ mod lookup;
 mod merge;
 mod node;
 mod output;
+mod packed;
 mod page;
 mod part;
 mod patch;

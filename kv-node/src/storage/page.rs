@@ -99,7 +99,7 @@ pub(super) struct Keys {
     array: BinaryArray,
     /// Set if all have one length, as integer keys do. A search then touches no offsets.
     width: Option<usize>,
-    ranks: Option<Ranks>,
+    pub ranks: Option<Arc<Ranks>>,
 }
 
 impl Keys {
@@ -111,7 +111,7 @@ impl Keys {
         let width = width.map(|width| width as usize);
         let ranks =
             width.and_then(|width| Ranks::new(&array.values()[..array.len() * width], width));
-        Self { array, width, ranks }
+        Self { array, width, ranks: ranks.map(Arc::new) }
     }
 
     pub fn array(&self) -> &BinaryArray {
@@ -238,7 +238,7 @@ pub(super) struct Origins {
 
 impl Cached for Keys {
     fn heap_bytes(&self) -> usize {
-        self.array.get_buffer_memory_size() + self.ranks.as_ref().map_or(0, Ranks::heap_bytes)
+        self.array.get_buffer_memory_size() + self.ranks.as_deref().map_or(0, Ranks::heap_bytes)
     }
 }
 

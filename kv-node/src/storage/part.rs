@@ -1,19 +1,25 @@
 //! A part: an immutable sorted sequence of pages, either a chunk in memory or a run on disk.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::BinaryArray;
 use copra_proto::metadata::KeyRange;
+use smallvec::SmallVec;
 
-use super::cache::{Cached, Piece};
-use super::cells::{Assembler, Cells, Column, ColumnKey};
+use super::cache::{Cached, HeldColumn, Piece};
+use super::cells::{Assembler, Cells, ColumnKey};
 use super::chunk::ChunkPage;
 use super::error::Result;
 use super::node::Resources;
 use super::page::{Keys, Origins, PageInfo, Stamps, Summary, Versions};
+use super::ranks::Ranks;
 use super::retime::Retime;
 use super::run::{RunEntry, RunFile};
 use super::version::Keyspace;
+
+/// A read of up to this many rows of a page may decode only the blocks that hold them.
+const MAX_SHORT_READ_ROWS: usize = if cfg!(test) { 12 } else { 256 };
 
 /// Unique within a process, and never reused: cache entries cannot go stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,7 +149,13 @@ impl Drop for Part {
                 Body::Run(run) => {
                     let columns = run.column_keys(index).map(Piece::Column);
                     columns
-                        .chain([Piece::Keys, Piece::Stamps, Piece::Origins, Piece::Bloom])
+                        .chain([
+                            Piece::Keys,
+                            Piece::Stamps,
+                            Piece::Origins,
+                            Piece::Bloom,
+                            Piece::Ranks,
+                        ])
                         .for_each(evict);
                 }
             }
@@ -158,24 +170,40 @@ pub(super) struct Page<'a> {
     pub index: usize,
 }
 
+/// Columns of a page, from one of its rows on.
+#[derive(Clone)]
+pub(super) struct Stretch {
+    pub cells: Arc<Cells>,
+    pub first_row: usize,
+}
+
+impl From<Arc<Cells>> for Stretch {
+    fn from(cells: Arc<Cells>) -> Self {
+        Self { cells, first_row: 0 }
+    }
+}
+
 /// A page's values, ready to be read as rows.
 pub(super) enum Rows<'a> {
     Encoded(&'a BinaryArray),
-    Columns(Arc<Cells>),
+    Columns(Stretch),
 }
 
 impl Rows<'_> {
     pub fn reader(&self) -> RowReader<'_> {
         match self {
             Self::Encoded(values) => RowReader::Encoded(values),
-            Self::Columns(cells) => RowReader::Columns(cells.assembler()),
+            Self::Columns(Stretch { cells, first_row }) => {
+                RowReader::Columns(cells.assembler(), *first_row)
+            }
         }
     }
 }
 
 pub(super) enum RowReader<'a> {
     Encoded(&'a BinaryArray),
-    Columns(Assembler<'a>),
+    /// With the page's row that they begin at.
+    Columns(Assembler<'a>, usize),
 }
 
 impl RowReader<'_> {
@@ -184,7 +212,7 @@ impl RowReader<'_> {
     pub fn append(&self, row: usize, out: &mut Vec<u8>) {
         match self {
             Self::Encoded(values) => out.extend_from_slice(values.value(row)),
-            Self::Columns(assembler) => assembler.append(row, out),
+            Self::Columns(assembler, first_row) => assembler.append(row - first_row, out),
         }
     }
 }
@@ -242,6 +270,19 @@ impl<'a> Page<'a> {
         }
     }
 
+    /// For a run's page, what [`Self::keep_ranks`] kept.
+    pub fn cached_ranks(self) -> Option<Arc<Ranks>> {
+        self.part.run()?;
+        self.part.resources.cache.get(self.as_written().id(), Piece::Ranks)
+    }
+
+    /// Caches the ranks of a run's `keys` on their own. They are so small that they outlast the keys.
+    pub fn keep_ranks(self, keys: &Keys) {
+        if let Some(ranks) = keys.ranks.as_ref().filter(|_| self.part.run().is_some()) {
+            self.part.resources.cache.insert(self.as_written().id(), Piece::Ranks, ranks.clone());
+        }
+    }
+
     /// The keys, unless they would have to be decoded and the Bloom filter rules `key` out.
     pub fn keys_unless_without(self, key: &[u8]) -> Result<Option<Arc<Keys>>> {
         if let Some(keys) = self.cached_keys() {
@@ -290,23 +331,61 @@ impl<'a> Page<'a> {
             Body::Chunk(pages) => self.cached(Piece::Cells, || pages[self.index].cells()),
             Body::Excerpt(pages) => pages[self.index].cells().map(Arc::new),
             Body::Retimed(..) => self.as_written().cells(wanted),
-            Body::Run(run) => {
-                let load = |key| -> Result<(ColumnKey, Arc<Column>)> {
-                    let decode = || run.column(self.index, self.len(), key);
-                    Ok((key, self.cached(Piece::Column(key), decode)?))
-                };
-                let columns = run.column_keys(self.index).filter(|key| wanted(*key)).map(load);
-                Ok(Arc::new(Cells { columns: columns.collect::<Result<_>>()? }))
-            }
+            Body::Run(run) => Ok(self.stretch(run, 0..self.len(), wanted)?.cells),
         }
     }
 
-    /// At least the `wanted` columns, any with their ids and other types, and the opaque one.
-    pub fn projection(self, wanted: &[ColumnKey]) -> Result<Arc<Cells>> {
+    /// The `wanted` columns of a run's page, for at least `rows`.
+    fn stretch(
+        self,
+        run: &RunFile,
+        rows: Range<usize>,
+        wanted: impl Fn(ColumnKey) -> bool,
+    ) -> Result<Stretch> {
+        let (cache, id) = (&self.part.resources.cache, self.as_written().id());
+        let is_short = rows.len() <= MAX_SHORT_READ_ROWS && rows.len() < self.len();
+        let mut held = SmallVec::<[_; 8]>::new();
+        for key in run.column_keys(self.index).filter(|key| wanted(*key)) {
+            let mut column = cache.column(id, key);
+            if column.is_none()
+                && (!is_short || !run.has_blocks(self.index, key) || cache.admits_short_read())
+            {
+                let decoded = Arc::new(run.column(self.index, self.len(), key)?);
+                cache.insert_column(id, key, decoded.clone());
+                column = Some(HeldColumn::Plain(decoded));
+            }
+            held.push((key, column));
+        }
+        let is_whole = rows.len() == self.len()
+            || held.iter().all(|(_, column)| matches!(column, Some(HeldColumn::Plain(_))));
+        let mut columns = Vec::with_capacity(held.len());
+        for (key, column) in held {
+            let column = match column {
+                Some(HeldColumn::Plain(column)) if is_whole => column,
+                Some(HeldColumn::Plain(column)) => Arc::new(column.slice(rows.clone())),
+                Some(HeldColumn::Packed(packed)) => Arc::new(packed.unpack(rows.clone())),
+                None => Arc::new(run.column_rows(self.index, self.len(), key, rows.clone())?),
+            };
+            columns.push((key, column));
+        }
+        let first_row = if is_whole { 0 } else { rows.start };
+        Ok(Stretch { cells: Arc::new(Cells { columns }), first_row })
+    }
+
+    /// For at least `rows`: the `wanted` columns, any with their ids and other types, and the opaque
+    /// one. There may be more.
+    pub fn projection(self, rows: Range<usize>, wanted: &[ColumnKey]) -> Result<Stretch> {
         let related =
             |key: ColumnKey| key == ColumnKey::OPAQUE || wanted.iter().any(|w| w.id == key.id);
+        match self.place() {
+            Place::Disk(run) => self.stretch(run, rows, related),
+            Place::Memory(_) => self.chunk_projection(wanted).map(Stretch::from),
+        }
+    }
+
+    fn chunk_projection(self, wanted: &[ColumnKey]) -> Result<Arc<Cells>> {
         let page = self.as_written();
-        let Body::Chunk(pages) = &page.part.body else { return self.cells(related) };
+        let Body::Chunk(pages) = &page.part.body else { return self.cells(|_| true) };
         let cache = &self.part.resources.cache;
         let known = cache.get::<Cells>(page.id(), Piece::Projection);
         let is_missing =
@@ -322,7 +401,7 @@ impl<'a> Page<'a> {
         }
         let ChunkPage { values, versions, .. } = &pages[self.index];
         let Some(mut cells) = Cells::project(values, &versions.stamps.kinds, missing) else {
-            return self.cells(related);
+            return self.cells(|_| true);
         };
         cells.columns.extend(known.iter().flat_map(|known| known.columns.iter().cloned()));
         cells.columns.sort_by_key(|(key, _)| *key);
@@ -340,9 +419,14 @@ impl<'a> Page<'a> {
     }
 
     pub fn rows(self) -> Result<Rows<'a>> {
+        self.rows_in(0..self.len())
+    }
+
+    /// Only `rows` may be read from the result.
+    pub fn rows_in(self, rows: Range<usize>) -> Result<Rows<'a>> {
         Ok(match self.place() {
             Place::Memory(page) => Rows::Encoded(&page.values),
-            Place::Disk(_) => Rows::Columns(self.cells(|_| true)?),
+            Place::Disk(run) => Rows::Columns(self.stretch(run, rows, |_| true)?),
         })
     }
 }

@@ -1,6 +1,8 @@
 //! Finds a key among nearly consecutive integer keys with one memory access, where a search would
 //! miss the processor's cache several times.
 
+use super::cache::Cached;
+
 /// The keys may be spread over this many times their number, which costs four bytes a key.
 const MAX_SPREAD: u128 = 16;
 /// Fewer keys are searched as quickly.
@@ -67,8 +69,10 @@ impl Ranks {
         let bit = 1_u64 << (offset % 64) as u32;
         Some(((before + (bits & (bit - 1)).count_ones()) as usize, bits & bit != 0))
     }
+}
 
-    pub fn heap_bytes(&self) -> usize {
+impl Cached for Ranks {
+    fn heap_bytes(&self) -> usize {
         size_of_val(&*self.words)
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! One segment passes as slices of the cached arrays. Several are copied together.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::builder::BinaryBuilder;
@@ -18,7 +20,7 @@ use super::error::Result;
 use super::gather::gather;
 use super::merge::Segment;
 use super::page::Keys;
-use super::part::{Page, Rows};
+use super::part::{Page, Rows, Stretch};
 use super::scan::ScanColumn;
 use super::version::Kind;
 use super::window::Window;
@@ -90,10 +92,20 @@ impl<'a> Selection<'a> {
         self.segments.iter().flat_map(|segment| segment.rows().map(|row| (segment.source(), row)))
     }
 
+    /// Each source, with its rows from the first that is chosen to the last.
+    fn spans(&self) -> impl Iterator<Item = (&Source<'a>, Range<usize>)> {
+        let mut spans = SmallVec::<[_; 8]>::from_elem((usize::MAX, 0), self.sources.len());
+        for segment in &self.segments {
+            let (start, end) = &mut spans[segment.source()];
+            (*start, *end) = (segment.rows().start.min(*start), segment.rows().end.max(*end));
+        }
+        self.sources.iter().zip(spans.into_iter().map(|(start, end)| start..end))
+    }
+
     /// Of each source.
     pub fn rows(&self) -> Result<Vec<Rows<'_>>> {
-        let rows = self.sources.iter().map(|source| match source {
-            Source::Stored(page) => page.rows(),
+        let rows = self.spans().map(|(source, rows)| match source {
+            Source::Stored(page) => page.rows_in(rows),
             Source::Folded(folded) => Ok(Rows::Encoded(&folded.values)),
         });
         rows.collect()
@@ -147,13 +159,21 @@ impl<'a> Selection<'a> {
         let key_of = |spec: &ColumnSpec| ColumnKey { id: spec.id, physical: spec.ty.physical() };
         let wanted: SmallVec<[_; 8]> = specs.iter().map(|spec| key_of(spec)).collect();
         let excerpt = if self.is_short { self.excerpt(&wanted)? } else { None };
-        let segments = excerpt.as_ref().map_or(&self.segments, |(_, segments)| segments);
-        let pages = self.sources.iter().map(|source| match (source, &excerpt) {
-            (_, Some((cells, _))) if source.is_row_store() => Ok(cells.clone()),
-            (Source::Stored(page), _) => page.projection(&wanted),
-            (Source::Folded(folded), _) => folded.cells(),
+        let stretches = self.spans().map(|(source, rows)| match (source, &excerpt) {
+            (_, Some((cells, _))) if source.is_row_store() => Ok(cells.clone().into()),
+            (Source::Stored(page), _) => page.projection(rows, &wanted),
+            (Source::Folded(folded), _) => folded.cells().map(Stretch::from),
         });
-        let pages = pages.collect::<Result<Vec<Arc<Cells>>>>()?;
+        let stretches = stretches.collect::<Result<SmallVec<[Stretch; 4]>>>()?;
+        let mut segments = Cow::from(excerpt.as_ref().map_or(&self.segments, |(_, rows)| rows));
+        if stretches.iter().any(|stretch| stretch.first_row > 0) {
+            for segment in segments.to_mut() {
+                let (rows, first) = (segment.rows(), stretches[segment.source()].first_row);
+                *segment = Segment::new(segment.source(), rows.start - first..rows.end - first);
+            }
+        }
+        let pages: SmallVec<[&Cells; 4]> =
+            stretches.iter().map(|stretch| &*stretch.cells).collect();
 
         let unexpected = |key: ColumnKey| {
             key == ColumnKey::OPAQUE || wanted.iter().any(|want| want.id == key.id && *want != key)
@@ -167,7 +187,7 @@ impl<'a> Selection<'a> {
             if sources.iter().all(Option::is_none) {
                 return Ok(spec.default.to_array(&spec.ty, self.len)?);
             }
-            let Column { values, absent } = gather(key.physical, &sources, segments);
+            let Column { values, absent } = gather(key.physical, &sources, &segments);
             let Some(absent) = absent.filter(|_| !spec.default.is_null()) else {
                 return Ok(values);
             };

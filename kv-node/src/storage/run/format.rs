@@ -116,6 +116,19 @@ pub(super) struct ColumnLayout {
     /// Of the values that are not NULL, for a column of integers that all fit.
     #[prost(message, optional, tag = "5")]
     pub extremes: Option<Extremes>,
+    /// What `values` consists of, in order, if that is several Parquet data pages.
+    #[prost(message, repeated, tag = "6")]
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub(super) struct Block {
+    #[prost(uint32, required, tag = "1")]
+    pub rows: u32,
+    #[prost(uint32, required, tag = "2")]
+    pub len: u32,
+    #[prost(fixed32, required, tag = "3")]
+    pub checksum: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]

@@ -9,6 +9,7 @@
 //! never parses the footer: its own index has each page's bounds, and the place and CRC-32 of every
 //! piece. The manifest's entry has the place and CRC-32 of the index.
 
+mod blocks;
 mod format;
 mod reader;
 mod writer;

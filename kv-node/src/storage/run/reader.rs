@@ -1,6 +1,6 @@
 //! Reads and decodes one piece of one page. Caching is the caller's business.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
@@ -8,6 +8,7 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{Field, Schema};
+use arrow_select::concat::concat;
 use bytes::Bytes;
 use copra_compute::PhysicalType;
 use copra_proto::ids::Timestamp;
@@ -171,14 +172,56 @@ impl RunFile {
 
     /// `key` is one of [`Self::column_keys`].
     pub fn column(&self, page: usize, rows: usize, key: ColumnKey) -> Result<Column> {
+        let column = self.column_layout(page, key);
+        let values = self.decode(column.values, key.physical, rows)?;
+        Ok(Column { values, absent: self.absent(column, rows)? })
+    }
+
+    /// Whether [`Self::column_rows`] can read the column.
+    pub fn has_blocks(&self, page: usize, key: ColumnKey) -> bool {
+        !self.column_layout(page, key).blocks.is_empty()
+    }
+
+    /// The `wanted` rows of a column, which are some but not none, from only the blocks that hold them.
+    pub fn column_rows(
+        &self,
+        page: usize,
+        rows: usize,
+        key: ColumnKey,
+        wanted: Range<usize>,
+    ) -> Result<Column> {
+        let column = self.column_layout(page, key);
+        let (mut offset, mut start) = (column.values.offset, 0);
+        let mut pieces = Vec::new();
+        for block in &column.blocks {
+            let (len, end) = (u64::from(block.len), start + block.rows as usize);
+            let shared = wanted.start.max(start)..wanted.end.min(end);
+            if !shared.is_empty() {
+                let extent = Extent { offset, len, checksum: block.checksum };
+                let values = self.decode(extent, key.physical, end - start)?;
+                pieces.push(values.slice(shared.start - start, shared.len()));
+            }
+            (offset, start) = (offset.saturating_add(len), end);
+        }
+        if start != rows {
+            return Err(StorageError::corrupt(self.entry.file(), "its index is inconsistent"));
+        }
+        let values = concat(&pieces.iter().map(|piece| &**piece).collect::<Vec<_>>())?;
+        let absent = self.absent(column, rows)?;
+        Ok(Column { values, absent: absent.map(|bits| bits.slice(wanted.start, wanted.len())) })
+    }
+
+    fn column_layout(&self, page: usize, key: ColumnKey) -> &ColumnLayout {
         let columns = &self.layouts[page].columns;
-        let column = &columns[columns.partition_point(|column| column_key(column) < Some(key))];
+        &columns[columns.partition_point(|column| column_key(column) < Some(key))]
+    }
+
+    fn absent(&self, column: &ColumnLayout, rows: usize) -> Result<Option<BooleanBuffer>> {
         let absent = column.absent.map(|extent| match self.read(extent)? {
             bits if bits.len() * 8 >= rows => Ok(BooleanBuffer::new(bits.into(), 0, rows)),
             _ => Err(StorageError::corrupt(self.entry.file(), "a bitmap is too short")),
         });
-        let values = self.decode(column.values, key.physical, rows)?;
-        Ok(Column { values, absent: absent.transpose()? })
+        absent.transpose()
     }
 
     fn read(&self, extent: Extent) -> Result<Bytes> {

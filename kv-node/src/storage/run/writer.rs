@@ -18,7 +18,7 @@ use super::format::{
     Advice, Bloom, COMPRESSION, ColumnLayout, Extent, Extremes, FORMAT_VERSION, Index, PageLayout,
     RunEntry,
 };
-use super::{FileGuard, RunFile};
+use super::{FileGuard, RunFile, blocks};
 use crate::storage::cache::Piece;
 use crate::storage::cells::{Cells, ColumnKey};
 use crate::storage::error::Result;
@@ -37,6 +37,11 @@ const VERSION_COLUMNS: [(&str, PhysicalType); 4] = [
 
 /// At most what the index and the footer say of one column of one page.
 const COLUMN_DESCRIPTION_BYTES: usize = 128;
+/// The same for one block.
+const BLOCK_DESCRIPTION_BYTES: usize = 20;
+/// A block of strings ends once it has this many bytes, which is checked every so many rows.
+const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 8 << 10 };
+const BLOCK_STEP_ROWS: usize = if cfg!(test) { 8 } else { 64 };
 
 pub(in crate::storage) struct RunWriter {
     /// Its buffer holds the bytes from `written` on, until they are checksummed and moved to `file`.
@@ -47,6 +52,7 @@ pub(in crate::storage) struct RunWriter {
     written: u64,
     checksum: crc32fast::Hasher,
     index: Index,
+    blocks: usize,
     id: PartId,
     resources: Arc<Resources>,
 }
@@ -63,6 +69,7 @@ impl RunWriter {
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
+            .set_write_batch_size(BLOCK_STEP_ROWS)
             .set_created_by("copra".to_owned());
         let mut fields = Vec::new();
         for (name, physical) in versions.into_iter().chain(values) {
@@ -74,6 +81,10 @@ impl RunWriter {
                 _ => Encoding::PLAIN,
             };
             properties = properties.set_column_encoding(name.as_str().into(), encoding);
+            if encoding == Encoding::DELTA_LENGTH_BYTE_ARRAY {
+                properties =
+                    properties.set_column_data_page_size_limit(name.as_str().into(), BLOCK_BYTES);
+            }
             fields.push(Field::new(name, physical.arrow(), true));
         }
         let schema = Arc::new(Schema::new(fields));
@@ -90,6 +101,7 @@ impl RunWriter {
             written: 0,
             checksum: crc32fast::Hasher::new(),
             index: Index::default(),
+            blocks: 0,
             id: resources.next_part_id(),
             resources: resources.clone(),
         })
@@ -127,12 +139,16 @@ impl RunWriter {
             if !column.is_all_absent() {
                 let absent = column.absent.as_ref().map(|bits| self.write_extra(&bits.sliced()));
                 let (id, physical) = (key.id, key.physical as u32);
+                let chunk = self.buffered(values.offset..values.offset + values.len);
+                let blocks = blocks::find(chunk, versions.keys.len());
+                self.blocks += blocks.len();
                 layout.columns.push(ColumnLayout {
                     id,
                     physical,
                     values,
                     absent: absent.transpose()?,
                     extremes: Extremes::of(&column.values),
+                    blocks,
                 });
             }
         }
@@ -149,7 +165,8 @@ impl RunWriter {
     pub fn ends_before(&self, page: &PageInfo, max_bytes: u64) -> bool {
         let description =
             self.schema.fields().len() * COLUMN_DESCRIPTION_BYTES + 2 * page.last_key.len();
-        let index_and_footer = (self.index.pages.len() + 2) * description;
+        let index_and_footer =
+            (self.index.pages.len() + 2) * description + self.blocks * BLOCK_DESCRIPTION_BYTES;
         self.written + page.summary.bytes + index_and_footer as u64 > max_bytes
             && self.index.pages.last().is_some_and(|last| last.last_key != page.first_key)
     }
@@ -183,7 +200,7 @@ impl RunWriter {
         cache.insert(page, Piece::Keys, versions.keys);
         cache.insert(page, Piece::Stamps, versions.stamps);
         for (key, column) in cells.columns {
-            cache.insert(page, Piece::Column(key), column);
+            cache.insert_column(page, key, column);
         }
     }
 
@@ -196,9 +213,12 @@ impl RunWriter {
     }
 
     fn extent(&self, Range { start, end }: Range<u64>) -> Extent {
-        let buffered = (start - self.written) as usize..(end - self.written) as usize;
-        let checksum = crc32fast::hash(&self.parquet.inner()[buffered]);
+        let checksum = crc32fast::hash(self.buffered(start..end));
         Extent { offset: start, len: end - start, checksum }
+    }
+
+    fn buffered(&self, Range { start, end }: Range<u64>) -> &[u8] {
+        &self.parquet.inner()[(start - self.written) as usize..(end - self.written) as usize]
     }
 
     fn drain(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Tests of storage through its public interface, and what they share.
 
+mod cold;
 mod files;
 mod format;
 mod merges;

@@ -17,7 +17,7 @@ use rand_chacha::ChaCha8Rng;
 
 use self::checks::{check, check_values};
 use self::plain::{Model, Version};
-use self::random::{TABLES, random_key, random_transaction};
+use self::random::{TABLES, random_key, random_transaction, scattered_transaction};
 use super::complete;
 use crate::storage::{
     Compaction, Files, Kind, MemoryFiles, RegionStore, Rewrite, Storage, Vacuum, View, Write,
@@ -33,6 +33,38 @@ fn every_read_agrees_with_a_plain_map() {
             world.step();
         }
         world.check_that_no_file_leaks();
+    }
+}
+
+/// The shape that is patched by position, which the histories above seldom leave alone for long.
+#[test]
+fn scattered_writes_over_full_pages_agree_with_a_plain_map() {
+    use Kind::{Delete, Lock, Put};
+    let seeds = std::env::var("COPRA_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        let table = 1 + seed as u32 % 2;
+        // The full pages are clean or not, in the row store or in runs, alone or over others.
+        let kinds = if seed % 4 < 2 { &[Put][..] } else { &[Put, Put, Put, Delete] };
+        for _ in 0..=seed % 3 {
+            world.scatter(table, 0.8, kinds);
+            if world.rng.random_bool(0.6) {
+                world.flush(0);
+            }
+        }
+        world.now += 30;
+        for _ in 0..14 {
+            let share = *[0.02, 0.04, 0.1].choose(&mut world.rng).unwrap();
+            world.scatter(table, share, &[Put, Put, Put, Delete, Lock]);
+            if world.rng.random_bool(0.15) {
+                complete(&world.regions[0].store, world.regions[0].store.freeze());
+            }
+            let view = world.regions[0].store.view();
+            for ts in [world.now - 15, world.now, world.now] {
+                check_values(&mut world.rng, &view, &world.model, Timestamp::ZERO, Timestamp(ts));
+            }
+        }
     }
 }
 
@@ -106,11 +138,22 @@ impl World {
     }
 
     fn commit(&mut self) {
+        self.commit_with(|rng, ts| random_transaction(rng, ts, Timestamp(ts.0 - 7)));
+    }
+
+    fn scatter(&mut self, table: u32, share: f64, kinds: &[Kind]) {
+        self.commit_with(|rng, ts| scattered_transaction(rng, ts, table, share, kinds));
+    }
+
+    fn commit_with(
+        &mut self,
+        make: impl FnOnce(&mut ChaCha8Rng, Timestamp) -> Vec<(Bytes, Version)>,
+    ) {
         self.now += 5;
         // Commits overtake each other, on one key too, but keep above what has been promised.
         let floor = self.safe_point.max(self.settled).0 + 1;
         let commit_ts = Timestamp((self.now - self.rng.random_range(0..30)).max(floor));
-        let mut versions = random_transaction(&mut self.rng, commit_ts, Timestamp(commit_ts.0 - 7));
+        let mut versions = make(&mut self.rng, commit_ts);
         versions.retain(|(key, _)| self.model.versions(key).all(|v| v.commit_ts != commit_ts));
         for Region { store, .. } in &self.regions {
             apply(store, &versions);

@@ -54,10 +54,14 @@ fn random_value(rng: &mut ChaCha8Rng, key: &[u8], irregular: bool) -> Bytes {
     if irregular && key < &tests::key(1, 0)[..] {
         return bytes.into();
     }
-    let wide = i128::from(rng.random::<i64>()) << rng.random_range(0..60);
+    // Pages of regular rows can be packed.
+    let wide = match irregular {
+        true => i128::from(rng.random::<i64>()) << rng.random_range(0..60),
+        false => rng.random::<i32>().into(),
+    };
     let cells = [
-        Cell::Int(rng.random()),
-        Cell::UInt(rng.random()),
+        Cell::Int(rng.random::<i64>() >> if irregular { 0 } else { 56 }),
+        Cell::UInt(rng.random::<u64>() >> if irregular { 0 } else { 48 }),
         Cell::Double(rng.random()),
         Cell::Decimal128(wide),
         // As if the column had been widened.
@@ -101,6 +105,26 @@ fn random_insert(rng: &mut ChaCha8Rng) -> Insert {
     };
     insert.push((JSON_COLUMN, change));
     insert
+}
+
+/// Ascending by key: about `share` of one table's keys, each with one of `kinds`.
+pub fn scattered_transaction(
+    rng: &mut ChaCha8Rng,
+    commit_ts: Timestamp,
+    table: u32,
+    share: f64,
+    kinds: &[Kind],
+) -> Vec<(Bytes, Version)> {
+    let start_ts = Timestamp(commit_ts.0 - 7);
+    let mut versions = Vec::new();
+    for key in (0..IDS).map(|id| key(table, id)) {
+        if rng.random_bool(share) {
+            let (kind, irregular) = (*kinds.choose(rng).unwrap(), rng.random_bool(0.02));
+            let value = random_value(rng, &key, irregular);
+            versions.push((key, Version { commit_ts, start_ts, kind, value, inserts: Vec::new() }));
+        }
+    }
+    versions
 }
 
 /// Ascending by key.

@@ -1,0 +1,92 @@
+//! Reads of tables that the cache cannot hold.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use copra_compute::codec::row::Cell;
+use copra_proto::ids::Timestamp;
+use copra_proto::metadata::KeyRange;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::{Fixture, key, row};
+use crate::storage::{FileId, FileWriter, Files, Kind, MemoryFiles, Storage, View, Write};
+
+const ROWS: u64 = 96;
+const TEXT_BYTES: u64 = 2000;
+
+/// Counts the bytes that are read.
+struct Metered(MemoryFiles, AtomicU64);
+
+impl Files for Metered {
+    fn list(&self) -> io::Result<Vec<FileId>> {
+        self.0.list()
+    }
+
+    fn create(&self, id: FileId) -> io::Result<Box<dyn FileWriter>> {
+        self.0.create(id)
+    }
+
+    fn read(&self, id: FileId, offset: u64, len: usize) -> io::Result<Bytes> {
+        self.1.fetch_add(len as u64, Ordering::Relaxed);
+        self.0.read(id, offset, len)
+    }
+
+    fn remove(&self, id: FileId) -> io::Result<()> {
+        self.0.remove(id)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        self.0.sync_names()
+    }
+}
+
+fn value(id: u64) -> Bytes {
+    let mut text = vec![0; TEXT_BYTES as usize];
+    ChaCha8Rng::seed_from_u64(id).fill(&mut text[..]);
+    row([(1, Cell::Int(id as i64)), (2, Cell::Bytes(&text))])
+}
+
+/// One run of rows that do not compress, behind an empty cache.
+fn restarted(cache_bytes: u64) -> (Arc<Metered>, View) {
+    let fixture = Fixture::new();
+    let pairs: Vec<_> = (0..ROWS).map(|id| (key(1, id), value(id))).collect();
+    let writes = pairs.iter().map(|(key, value)| Write { key, kind: Kind::Put, value });
+    fixture.store.apply(Timestamp(10), Timestamp(9), &writes.collect::<Vec<_>>());
+    let runs = fixture.flush();
+    let files = Arc::new(Metered(fixture.files.crash(), 0.into()));
+    let storage = Storage::open(files.clone(), cache_bytes, &runs).unwrap();
+    (files, storage.open_region(KeyRange::all(), &runs).unwrap().view())
+}
+
+#[test]
+fn a_point_read_past_a_full_cache_reads_only_its_block() {
+    let bytes_read = |cache_bytes| {
+        let (files, view) = restarted(cache_bytes);
+        let read = |id| {
+            files.1.store(0, Ordering::Relaxed);
+            assert_eq!(view.get(&key(1, id), Timestamp(10)).unwrap().value, Some(value(id)));
+            files.1.load(Ordering::Relaxed)
+        };
+        (0..ROWS).map(read).collect::<Vec<_>>()
+    };
+    // A page has 32 rows, and a block at most 8. One read in four tries to fill the cache.
+    let short = bytes_read(0).into_iter().filter(|bytes| *bytes < 10 * TEXT_BYTES);
+    assert_eq!(short.count() as u64, ROWS / 4 * 3);
+    // With room, each page is read once.
+    assert_eq!(bytes_read(64 << 20).into_iter().filter(|bytes| *bytes > 0).count(), 3);
+}
+
+#[test]
+fn a_damaged_block_fails_the_reads_that_need_it() {
+    let (files, view) = restarted(0);
+    let file = files.list().unwrap()[0];
+    files.0.flip_bit(file, 3000).unwrap();
+    for _ in 0..4 {
+        let range = KeyRange::new(key(1, 0), key(1, 8));
+        assert!(view.scan(&range, Timestamp(10), 8).is_err());
+    }
+    assert_eq!(view.get(&key(1, 40), Timestamp(10)).unwrap().value, Some(value(40)));
+}
