@@ -13,6 +13,7 @@ mod job;
 mod observing;
 mod operations;
 pub mod operators;
+mod plan_cache;
 pub mod protocol;
 mod schema;
 mod sessions;

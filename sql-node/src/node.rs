@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::catalog::{CatalogCache, Database, Entry, IdAllocator};
 use crate::ddl::{self, OpenWriters, Owners};
 use crate::observe::Observer;
-use crate::session::{self, Activity, Connections, Login, Session};
+use crate::session::{self, Activity, Connections, Login, PlanMemory, Session};
 
 /// How long an unpublished or abandoned schema change can go unnoticed.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +34,7 @@ struct Shared {
     open_writers: OpenWriters,
     owners: Owners,
     activity: Activity,
+    plan_memory: PlanMemory,
     connections: Arc<Connections>,
     observer: Observer,
     flags: Flags,
@@ -49,6 +50,7 @@ impl SqlNode {
             open_writers: OpenWriters::default(),
             owners: Owners::default(),
             activity: Activity::default(),
+            plan_memory: PlanMemory::default(),
             connections: Connections::new(ClientId(env.random())),
             observer: Observer::default(),
             flags: Flags::new(),
@@ -133,6 +135,10 @@ impl SqlNode {
 
     pub(crate) fn activity(&self) -> &Activity {
         &self.0.activity
+    }
+
+    pub(crate) fn plan_memory(&self) -> &PlanMemory {
+        &self.0.plan_memory
     }
 
     pub(crate) fn connections(&self) -> &Connections {

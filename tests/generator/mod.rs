@@ -20,7 +20,7 @@ fn hinted(query: &str, turn: usize) -> String {
     format!("{} /*+ {} */{}", &query[..end], hints[turn % hints.len()], &query[end..])
 }
 
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     std::env::var("COPRA_SEEDS").map_or(0..3, |range| {
         let (first, end) = range.split_once("..").expect("COPRA_SEEDS should be FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()

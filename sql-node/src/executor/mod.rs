@@ -37,7 +37,8 @@ mod write;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use copra_compute::{EvalContext, Result, Value};
+use bytes::Bytes;
+use copra_compute::{EvalContext, Result, SqlError, Value};
 use copra_kv_client::{KvClient, Snapshot, Transaction};
 use copra_proto::env::Env;
 
@@ -48,7 +49,7 @@ use scope::Scope;
 pub use statistics::Statistics;
 pub use write::{RowStream, StreamedRow, WriteOptions, Written, linked_tables, write};
 
-use crate::planner::plan::{Operator, Plan};
+use crate::planner::plan::{InsertRows, Operator, Plan};
 
 /// What a statement runs with.
 #[derive(Clone)]
@@ -82,6 +83,41 @@ pub fn access(plan: &Plan) -> Access {
         _ if plan.inputs.iter().all(|input| access(input) == Access::Read) => Access::Read,
         _ => Access::Lock,
     }
+}
+
+/// Whether a plan that writes or locks reads only rows that it has locked, and so needs no snapshot.
+/// It does need one to be run with [`Context::statistics`].
+pub fn reads_only_locked_rows(plan: &Plan) -> bool {
+    let keys = || Some(short::Path::of(plan.inputs.first()?)?.keys().len());
+    match &plan.operator {
+        Operator::Insert(insert) => {
+            plan.inputs.is_empty()
+                && insert.subqueries.is_empty()
+                && !matches!(insert.rows, InsertRows::Stream(_))
+        }
+        Operator::Update(update) => update.targets.len() == 1 && keys().is_some(),
+        // Through foreign keys, deleting one row may change the next.
+        Operator::Delete(delete) => delete.targets.len() == 1 && keys() == Some(1),
+        _ => access(plan) == Access::Lock && short::Path::of(plan).is_some(),
+    }
+}
+
+/// The key of the one row that a plan reads, if that is all. See [`query_of_row`].
+pub fn only_key(plan: &Plan) -> Option<&Bytes> {
+    match short::Path::of(plan)?.keys() {
+        [key] => Some(key),
+        _ => None,
+    }
+}
+
+/// The result of a plan that has an [`only_key`], given that key's value.
+pub fn query_of_row(plan: &Plan, stored: Option<Bytes>, eval: &EvalContext) -> Result<Rows> {
+    let path = short::Path::of(plan).ok_or_else(|| SqlError::internal("the plan has no key"))?;
+    Ok(Rows(Source::Values(path.finish([stored], eval)?)))
+}
+
+fn no_snapshot() -> SqlError {
+    SqlError::internal("a statement that scans was given no snapshot")
 }
 
 /// Some rows of a result.
@@ -148,11 +184,11 @@ pub async fn query(
 }
 
 /// Runs a query with a locking clause: the rows are the newest, and are locked before any is returned.
-/// `fresh` is a snapshot taken for this statement.
+/// `fresh` is a snapshot taken for this statement, unless it [`reads_only_locked_rows`].
 pub async fn locking_query(
     plan: &Plan,
     context: Context,
-    fresh: Snapshot,
+    fresh: Option<Snapshot>,
     transaction: &mut Transaction,
 ) -> Result<Rows> {
     if let Some(path) = short::Path::of(plan).filter(|_| context.statistics.is_none()) {
@@ -161,6 +197,7 @@ pub async fn locking_query(
         let rows = path.finish(locked.into_iter().map(|row| row.value), &context.eval)?;
         return Ok(Rows(Source::Values(rows)));
     }
+    let fresh = fresh.ok_or_else(no_snapshot)?;
     let batches = locking::read_locked(plan, &context, fresh, transaction).await?;
     Ok(Rows(Source::Batches(batches.into_iter())))
 }

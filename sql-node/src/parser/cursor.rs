@@ -5,6 +5,7 @@ use copra_compute::{ErrorCode, Result, SqlError};
 use super::ast::{TableName, Variable, VariableScope};
 use super::keywords::Upper;
 use super::lexer::{Kind, Lexer, STORED_CONCAT, Token};
+use super::shape::Lifting;
 use super::{MAX_DEPTH, Options};
 
 /// How much of the remaining text a syntax error quotes.
@@ -22,6 +23,8 @@ pub struct Cursor<'a> {
     pub(super) into: Option<(usize, Vec<String>)>,
     /// The depth of the deepest node of the tree being built.
     deepest: usize,
+    /// Set while literals are being turned into parameters.
+    pub(super) lifting: Option<Lifting>,
 }
 
 /// A place to come back to, or to take source text from.
@@ -36,7 +39,16 @@ impl<'a> Cursor<'a> {
     pub fn new(sql: &'a [u8], options: Options) -> Self {
         let mut lexer = Lexer::new(sql, options);
         let token = lexer.next_token();
-        Self { lexer, token, previous_end: 0, parameters: 0, depth: 0, into: None, deepest: 0 }
+        Self {
+            lexer,
+            token,
+            previous_end: 0,
+            parameters: 0,
+            depth: 0,
+            into: None,
+            deepest: 0,
+            lifting: None,
+        }
     }
 
     pub fn options(&self) -> Options {
@@ -49,6 +61,7 @@ impl<'a> Cursor<'a> {
 
     pub fn rewind(&mut self, to: Position<'a>) {
         Position { lexer: self.lexer, token: self.token, previous_end: self.previous_end } = to;
+        self.forget_literals(to.token.start);
     }
 
     /// The source text of the tokens consumed since `start`.

@@ -240,6 +240,9 @@ impl Cursor<'_> {
     }
 
     fn operand(&mut self) -> Result<Expr> {
+        if let Some(parameter) = self.lifted_literal() {
+            return Ok(parameter);
+        }
         if let Some(literal) = self.literal()? {
             return Ok(Expr::Literal(literal));
         }

@@ -91,34 +91,38 @@ impl Cursor<'_> {
         }
     }
 
-    /// A number has the first type that holds it: BIGINT, BIGINT UNSIGNED, DECIMAL or DOUBLE.
     fn number(&mut self, negative: bool) -> Result<Value> {
         let kind = self.token.kind;
-        let text = str::from_utf8(self.advance()).map_err(SqlError::internal)?;
-        if kind == Kind::Integer
-            && let Ok(magnitude) = text.parse::<u64>()
-        {
-            match i64::try_from(if negative { -i128::from(magnitude) } else { magnitude.into() }) {
-                Ok(int) => return Ok(Value::Int(int)),
-                Err(_) if !negative => return Ok(Value::UInt(magnitude)),
-                Err(_) => {}
-            }
+        number_value(kind, self.advance(), negative)
+    }
+}
+
+/// A number has the first type that holds it: BIGINT, BIGINT UNSIGNED, DECIMAL or DOUBLE.
+pub(super) fn number_value(kind: Kind, token: &[u8], negative: bool) -> Result<Value> {
+    let text = str::from_utf8(token).map_err(SqlError::internal)?;
+    if kind == Kind::Integer
+        && let Ok(magnitude) = text.parse::<u64>()
+    {
+        match i64::try_from(if negative { -i128::from(magnitude) } else { magnitude.into() }) {
+            Ok(int) => return Ok(Value::Int(int)),
+            Err(_) if !negative => return Ok(Value::UInt(magnitude)),
+            Err(_) => {}
         }
-        if kind != Kind::Float
-            && let Some(decimal) = Decimal::parse(text)
-                .and_then(|exact| exact.rescale(exact.scale().min(Decimal::MAX_SCALE)))
-                .filter(|decimal| decimal.fits(Decimal::MAX_PRECISION))
-        {
-            return Ok(Value::Decimal(if negative { decimal.negated() } else { decimal }));
+    }
+    if kind != Kind::Float
+        && let Some(decimal) = Decimal::parse(text)
+            .and_then(|exact| exact.rescale(exact.scale().min(Decimal::MAX_SCALE)))
+            .filter(|decimal| decimal.fits(Decimal::MAX_PRECISION))
+    {
+        return Ok(Value::Decimal(if negative { decimal.negated() } else { decimal }));
+    }
+    match text.parse::<f64>() {
+        Ok(double) if double.is_finite() => {
+            Ok(Value::Double(if negative { -double } else { double }))
         }
-        match text.parse::<f64>() {
-            Ok(double) if double.is_finite() => {
-                Ok(Value::Double(if negative { -double } else { double }))
-            }
-            _ => {
-                let message = format!("Illegal double '{text:.192}' value found during parsing");
-                Err(SqlError::new(ErrorCode::IllegalValueForType, message))
-            }
+        _ => {
+            let message = format!("Illegal double '{text:.192}' value found during parsing");
+            Err(SqlError::new(ErrorCode::IllegalValueForType, message))
         }
     }
 }

@@ -16,6 +16,7 @@ mod keywords;
 mod lexer;
 mod literal;
 mod query;
+mod shape;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use copra_compute::Result;
 pub use self::cursor::Cursor;
 pub use self::digest::Digest;
 pub use self::keywords::reserved_words;
+pub use self::shape::{Lifted, Shape};
 use crate::session::{Command, parse_command};
 
 /// The height of the tallest syntax tree. Chains of AND, OR and UNION, and IN lists, add one.

@@ -23,6 +23,8 @@ impl Cursor<'_> {
     }
 
     pub fn query(&mut self) -> Result<Query> {
+        // A subquery's literals may be positions, or part of a column's name.
+        self.lifting = None;
         self.nested(QUERY_DEPTH, |cursor| {
             let with = cursor.with_clause()?;
             cursor.query_after(with)
@@ -176,7 +178,7 @@ impl Cursor<'_> {
         self.destination()?;
         let from =
             if self.eat("FROM DUAL") { None } else { self.after("FROM", Self::table_references)? };
-        let filter = self.after("WHERE", Self::expr)?;
+        let filter = self.where_clause()?;
         let (group_by, rollup) = self.after("GROUP BY", Self::grouping_keys)?.unwrap_or_default();
         let having = self.after("HAVING", Self::expr)?;
         let named_window = |cursor: &mut Self| {

@@ -20,10 +20,13 @@ impl Cursor<'_> {
         self.refuse("PARTITION", "partitions")?;
         let mut columns = self.insert_columns()?;
         let source = if self.eat("VALUES") || self.eat("VALUE") {
-            self.insert_rows()?
+            self.values_in(Self::insert_rows)?
         } else if columns.is_none() && self.eat("SET") {
-            let (names, row) =
-                self.assignments()?.into_iter().map(|set| (set.column, set.value)).unzip();
+            let (names, row) = self
+                .values_in(Self::assignments)?
+                .into_iter()
+                .map(|set| (set.column, set.value))
+                .unzip();
             columns = Some(names);
             InsertSource::Rows(vec![row])
         } else {
@@ -64,6 +67,7 @@ impl Cursor<'_> {
             if !self.literal_row(&mut values)? || (complete > 0 && values.len() - complete != width)
             {
                 self.rewind(row_start);
+                self.forget_literals(0);
                 values.truncate(complete);
                 break;
             }
@@ -89,6 +93,7 @@ impl Cursor<'_> {
     fn literal_row(&mut self, values: &mut Vec<Value>) -> Result<bool> {
         let mut separator = b'(';
         while self.eat_symbol(separator) {
+            self.note_row_value();
             let Some(value) = self.signed_literal()? else { return Ok(false) };
             values.push(value);
             separator = b',';
@@ -120,7 +125,7 @@ impl Cursor<'_> {
         let ignore = self.eat("IGNORE");
         let from = self.table_references()?;
         self.expect("SET")?;
-        let assignments = self.assignments()?;
+        let assignments = self.values_in(Self::assignments)?;
         let rows = self.row_selection(with, from)?;
         if matches!(rows.from, TableRef::Join(_))
             && (!rows.order_by.is_empty() || rows.limit.is_some())
@@ -171,7 +176,7 @@ impl Cursor<'_> {
         Ok(RowSelection {
             with,
             from,
-            filter: self.after("WHERE", Self::expr)?,
+            filter: self.where_clause()?,
             order_by: self.order_by()?,
             limit: self.after("LIMIT", Self::row_count)?.map(|count| Limit { offset: None, count }),
         })

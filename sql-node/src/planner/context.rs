@@ -65,7 +65,7 @@ pub enum Relation {
 }
 
 /// The session variables that shape a plan.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// `copra_pushdown`: when off, cop tasks only scan.
     pub pushdown: bool,

@@ -3,7 +3,7 @@
 //! `binder` resolves names and builds a `logical` plan. `rules` rewrite that. `physical` chooses
 //! key `ranges`, join methods and what the cop tasks do, guided by `estimate`, and yields a
 //! [`plan::Plan`]. A plan is made for one execution: parameters, variables and the state of the
-//! transaction are built into it.
+//! transaction are built into it. `reusable` keeps the work that the next execution would repeat.
 
 mod binder;
 mod context;
@@ -15,6 +15,7 @@ pub mod plan;
 mod point;
 mod properties;
 mod ranges;
+mod reusable;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -23,12 +24,14 @@ use std::sync::Arc;
 
 use copra_compute::{Expr, Result, SqlError};
 
+pub use self::binder::written_literal;
 use self::binder::{Binder, Write};
 pub use self::context::{Context, Relation, Settings};
 pub use self::explain::{Execution, explain, outline};
 use self::logical::{ColumnId, Node, Op};
 use self::plan::{AssignedQuery, InsertRows, Operator, Plan};
 pub use self::ranges::lookup_ranges;
+pub use self::reusable::Reusable;
 use crate::catalog::Table;
 use crate::parser::{Statement, ast};
 use crate::session::ResultColumn;
@@ -53,16 +56,24 @@ pub fn plan(statement: &Statement, context: &dyn Context) -> Result<Planned> {
     let planned = match query.limit.as_ref().filter(|_| query.body.counts_found_rows()) {
         Some(limit) => plan_counted(query, limit, context)?,
         None => {
-            let (mut relation, mut binder) =
-                Binder::settled(context, |binder| binder.outermost_query(query))?;
-            binder.keep_branch_scales(query, &mut relation);
-            if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
-                relation.node = relation.node.then(Op::Limit { offset: 0, count });
-            }
+            let (relation, binder) = bind_query(query, context)?;
             plan_relation(relation, binder, context)?
         }
     };
     Ok(Planned { into: query.into.clone(), ..planned })
+}
+
+fn bind_query<'a>(
+    query: &ast::Query,
+    context: &'a dyn Context,
+) -> Result<(binder::Relation, Binder<'a>)> {
+    let (mut relation, mut binder) =
+        Binder::settled(context, |binder| binder.outermost_query(query))?;
+    binder.keep_branch_scales(query, &mut relation);
+    if let Some(count) = context.settings().select_limit.filter(|_| query.limit.is_none()) {
+        relation.node = relation.node.then(Op::Limit { offset: 0, count });
+    }
+    Ok((relation, binder))
 }
 
 /// SQL_CALC_FOUND_ROWS needs every row, so nothing below the root may know of the limit.
@@ -139,10 +150,10 @@ fn plan_relation(
     mut binder: Binder,
     context: &dyn Context,
 ) -> Result<Planned> {
-    let (output, result): (Vec<_>, _) =
+    let (output, result): (Vec<_>, Vec<_>) =
         relation.fields.into_iter().map(|field| (field.id, field.column)).unzip();
     let (plan, operators) = optimize(relation.node, &output, &mut binder, context)?;
-    Ok(finish(plan, result, operators))
+    Ok(finish(plan, result.into(), operators))
 }
 
 fn plan_write(mut write: Write, mut binder: Binder, context: &dyn Context) -> Result<Planned> {
@@ -157,7 +168,11 @@ fn plan_write(mut write: Write, mut binder: Binder, context: &dyn Context) -> Re
         .map(|(node, output)| optimize(node, &output, &mut binder, context))
         .transpose()?;
     let (input, operators) = input.unzip();
-    let rows = match &write.operator {
+    Ok(finish(write_plan(write.operator, input), Arc::default(), operators.unwrap_or(0)))
+}
+
+fn write_plan(operator: Operator, input: Option<Plan>) -> Plan {
+    let rows = match &operator {
         Operator::Insert(insert) => match &insert.rows {
             InsertRows::Literals(values) => Some(values.len() / insert.columns.len()),
             InsertRows::Exprs(rows) => Some(rows.len()),
@@ -169,8 +184,7 @@ fn plan_write(mut write: Write, mut binder: Binder, context: &dyn Context) -> Re
         .map(|rows| rows as f64)
         .or(input.as_ref().map(|input| input.estimated_rows))
         .unwrap_or_default();
-    let plan = Plan::new(write.operator, input.into_iter().collect(), Vec::new(), rows);
-    Ok(finish(plan, Vec::new(), operators.unwrap_or(0)))
+    Plan::new(operator, input.into_iter().collect(), Vec::new(), rows)
 }
 
 /// Returns the plan, and how many logical operators the binder made.
@@ -193,7 +207,7 @@ fn optimize(
     Ok((physical::Builder::new(context, columns, hints, &node).plan(node, output)?, operators))
 }
 
-fn finish(mut plan: Plan, columns: Vec<ResultColumn>, logical_operators: usize) -> Planned {
+fn finish(mut plan: Plan, columns: Arc<[ResultColumn]>, logical_operators: usize) -> Planned {
     plan.assign_ids(&mut 0);
-    Planned { plan, columns: columns.into(), into: Vec::new(), numbered: 1 + logical_operators }
+    Planned { plan, columns, into: Vec::new(), numbered: 1 + logical_operators }
 }

@@ -109,6 +109,8 @@ impl StatementContext<'_> {
             "character_set_database" => self.database_collation().charset().into(),
             "collation_database" => self.database_collation().name().into(),
             "identity" | "last_insert_id" => state.last_insert_id.into(),
+            "last_plan_from_cache" => state.last_plan_from_cache.into(),
+            "copra_plan_cache_bytes" => state.plan_cache_bytes.into(),
             "warning_count" => state.warnings.count.into(),
             "error_count" => state.error_count().into(),
             _ => state.variables.get(definition),

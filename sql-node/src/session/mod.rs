@@ -19,6 +19,7 @@ mod limits;
 mod load;
 mod maintenance;
 mod outcome;
+mod plan_cache;
 mod prepared;
 mod process;
 mod processes;
@@ -50,6 +51,8 @@ pub(crate) use self::analyze::{Activity, analyze_changed_tables};
 pub(crate) use self::command::{Command, TransactionCommand, parse_command};
 pub use self::interrupt::KillHandle;
 pub use self::outcome::{Outcome, Prepared, ResultColumn, Status, Summary};
+use self::plan_cache::PlanCache;
+pub(crate) use self::plan_cache::PlanMemory;
 use self::prepared::PreparedStatements;
 pub use self::process::Process;
 pub(crate) use self::processes::Connections;
@@ -121,6 +124,7 @@ pub struct Session {
     /// What SET TRANSACTION has chosen for the next transaction alone.
     next_transaction: Characteristics,
     prepared: PreparedStatements,
+    plans: PlanCache,
     kill: KillHandle,
     pub process: Process,
     watch: watch::Watch,
@@ -173,6 +177,7 @@ impl Session {
         let variables = Variables::initial(&node.catalog().cached(), &login_variables);
         Ok(Self {
             state: State::new(connection_id, None, variables)?,
+            plans: PlanCache::new(node.plan_memory().clone()),
             node,
             identity: Identity::node(),
             found_rows: false,
@@ -198,6 +203,17 @@ impl Session {
     pub async fn execute(&mut self, script: &mut Script) -> Result<Outcome> {
         let text = script.take(self.reads_latin1());
         self.begin_statement();
+        let shape = self.shape_of(&text);
+        if let Some(shape) = &shape
+            && let Some((known, values)) = self.recall(shape, &text)
+        {
+            let (statement, values) = known.lifted.statement(values);
+            let parameters: Vec<_> =
+                values.into_iter().map(|value| self.lifted_parameter(value)).collect();
+            self.announce(&statement, text.clone(), known.digest.clone());
+            let outcome = self.run(&statement, &parameters, Some(shape.key())).await;
+            return self.report(outcome);
+        }
         let parsed = self.parse(&text);
         let outcome = match &parsed {
             Ok(Some(parsed)) if parsed.parameters > 0 => {
@@ -210,7 +226,11 @@ impl Session {
                 let own_text = text.slice(..parsed.next.unwrap_or(text.len()));
                 let digest = Digest::of(&own_text, self.state.config.parser);
                 self.announce(&parsed.statement, own_text, digest);
-                self.run(&parsed.statement, &[]).await
+                let outcome = self.run(&parsed.statement, &[], None).await;
+                if let Some(shape) = shape.as_ref().filter(|_| outcome.is_ok()) {
+                    self.plans.note(shape, &parsed.statement);
+                }
+                outcome
             }
             Ok(None) => Ok(Outcome::Done(Summary::default())),
             Err(error) => Err(error.clone()),
@@ -313,14 +333,23 @@ impl Session {
         if text.iter().all(|&byte| byte.is_ascii_whitespace() || byte == b';') {
             return Err(SqlError::new(ErrorCode::EmptyQuery, "Query was empty"));
         }
-        let from_latin1 = self.reads_latin1();
-        parser::parse(text, parser::Options { from_latin1, ..self.state.config.parser })
+        parser::parse(text, self.parser_options())
     }
 
-    async fn run(&mut self, statement: &Statement, parameters: &[Expr]) -> Result<Outcome> {
+    fn parser_options(&self) -> parser::Options {
+        parser::Options { from_latin1: self.reads_latin1(), ..self.state.config.parser }
+    }
+
+    /// `key` is the statement's in the plan cache.
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Expr],
+        key: Option<&[u8]>,
+    ) -> Result<Outcome> {
         match statement {
             Statement::Command(command) => self.run_command(command, parameters).await,
-            _ => self.run_planned(statement, parameters).await,
+            _ => self.run_cached(statement, parameters, key).await,
         }
     }
 
@@ -350,6 +379,7 @@ impl Session {
     fn end_statement(&mut self, row_count: i64, error: Option<&SqlError>) {
         self.stop_watch(row_count, error);
         self.keep_effects();
+        self.account_for_plans();
         let mut warnings = self.eval.take_warnings();
         if !self.state.config.records_notes {
             let listed = warnings.list.len();

@@ -1,7 +1,7 @@
 //! Prepared statements, by the protocol's ids and by the names of PREPARE.
 //!
-//! Only the syntax tree is kept. Each execution is planned for its own parameters, so it sees
-//! every schema change and gets the key ranges that its values allow.
+//! Only the syntax tree is kept here. Each execution is planned for its own parameters, with the
+//! help of the plan cache, so it sees every schema change and gets the key ranges that its values allow.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use super::command::Command;
 use super::context::StatementContext;
+use super::plan_cache::PlanCache;
 use super::{
     MAX_PREPARED_STATEMENTS, Outcome, Prepared, ResultColumn, Session, Summary, syntax_error,
 };
@@ -33,6 +34,7 @@ struct Template {
     statement: Statement,
     text: Bytes,
     digest: Digest,
+    plan_key: Option<Vec<u8>>,
     parameters: usize,
     /// Unqualified names go on meaning what they meant when the statement was prepared.
     database: Option<String>,
@@ -164,11 +166,13 @@ impl Session {
             statement => self.columns_of(statement).await?,
         };
         let database = self.state.database.clone();
+        let plan_key = PlanCache::key_of(&parsed.statement, text, self.parser_options());
         Ok((
             Arc::new(Template {
                 statement: parsed.statement,
                 text: Bytes::copy_from_slice(text),
                 digest: Digest::of(text, self.state.config.parser),
+                plan_key,
                 parameters: parsed.parameters,
                 database,
             }),
@@ -203,7 +207,8 @@ impl Session {
         let moved = template.database != self.state.database && !is_use;
         let current =
             moved.then(|| std::mem::replace(&mut self.state.database, template.database.clone()));
-        let outcome = self.run(&template.statement, parameters).await;
+        let key = template.plan_key.as_deref().filter(|_| self.state.config.caches_plans);
+        let outcome = self.run(&template.statement, parameters, key).await;
         if let Some(current) = current {
             self.state.database = current;
         }

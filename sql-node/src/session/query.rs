@@ -3,13 +3,17 @@
 //! A statement is planned against the node's cached catalog, and then takes its snapshot. The
 //! snapshot's timestamp says whether that catalog was current. It nearly always was; if not, the
 //! statement is planned again. So seeing other nodes' schema changes at once costs no extra call.
+//!
+//! A read of one key, and a write that reads only the rows that it locks, take no snapshot. They ask
+//! for the catalog's version alone, which the node usually has on lease.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use copra_compute::{ErrorCode, Expr, Result, SqlError, Value};
-use copra_kv_client::Snapshot;
+use copra_kv_client::{Snapshot, Transaction};
 use copra_proto::ids::Timestamp;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -18,10 +22,12 @@ use tokio::time::{Instant, sleep};
 use super::context::{Lookups, StatementContext};
 use super::effects::with_sleep;
 use super::rowset::Rowset;
+use super::write::Begun;
 use super::{Chunk, Outcome, ResultColumn, Session, Source, Summary, chunk_rows};
 use crate::catalog::{Catalog, PastTables};
 use crate::executor::{self, Access, Rows, Statistics, Written, sql_error};
 use crate::parser::{self, Statement, ast};
+use crate::planner::plan::Plan;
 use crate::planner::{self, Planned};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(2);
@@ -30,7 +36,8 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// What is to be planned.
 #[derive(Clone, Copy)]
 enum Subject<'a> {
-    Statement(&'a Statement),
+    /// With its key in the plan cache, if that is to be used.
+    Statement(&'a Statement, Option<&'a [u8]>),
     /// One row of these values.
     Exprs(&'a [ast::Expr]),
 }
@@ -38,9 +45,27 @@ enum Subject<'a> {
 /// A plan that is right for the snapshot that it will read.
 struct Ready {
     planned: Planned,
-    /// Taken for this statement. `None` if the plan only reads, and the transaction's will do.
-    fresh: Option<Snapshot>,
+    basis: Basis,
     lookups: Lookups,
+}
+
+/// What a statement will read.
+enum Basis {
+    /// No table, or only the transaction's snapshot.
+    Known,
+    /// A snapshot taken for it.
+    Fresh(Snapshot),
+    /// The newest value of its one key, which is here.
+    Row(Option<Bytes>),
+    /// The rows that it locks, in the open transaction or else in this one.
+    Locks(Option<Box<Transaction>>),
+}
+
+/// What a statement is run for.
+#[derive(Clone, Copy)]
+struct Terms<'a> {
+    deadline: Option<Instant>,
+    statistics: Option<&'a Statistics>,
 }
 
 enum Ran {
@@ -67,6 +92,16 @@ impl Session {
         statement: &Statement,
         parameters: &[Expr],
     ) -> Result<Outcome> {
+        self.run_cached(statement, parameters, None).await
+    }
+
+    /// `key` is the statement's in the plan cache.
+    pub(super) async fn run_cached(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Expr],
+        key: Option<&[u8]>,
+    ) -> Result<Outcome> {
         let limit = match statement {
             Statement::Query(query) => match query.max_execution_ms {
                 Some(ms @ 1..) => Some(Duration::from_millis(ms.min(u32::MAX.into()))),
@@ -75,7 +110,7 @@ impl Session {
             _ => None,
         };
         let deadline = limit.map(|limit| Instant::now() + limit);
-        match self.start(Subject::Statement(statement), parameters, deadline, None).await? {
+        match self.start(Subject::Statement(statement, key), parameters, deadline, None).await? {
             (planned, Ran::Rows(rows)) => {
                 let deadline = deadline.filter(|_| !rows.is_complete());
                 if planned.into.is_empty() {
@@ -142,7 +177,7 @@ impl Session {
     /// Runs a query of the node's own making, and returns all of its rows.
     pub(super) async fn query_all(&mut self, text: &str) -> Result<Vec<Vec<Value>>> {
         let statement = Statement::Query(Box::new(parser::parse_query(text)?));
-        Ok(self.collect(Subject::Statement(&statement), &[]).await?.1)
+        Ok(self.collect(Subject::Statement(&statement, None), &[]).await?.1)
     }
 
     async fn collect(
@@ -169,7 +204,7 @@ impl Session {
         analyze: bool,
         parameters: &[Expr],
     ) -> Result<Rowset> {
-        let subject = Subject::Statement(statement);
+        let subject = Subject::Statement(statement, None);
         let (headers, rows) = if analyze {
             let statistics = Statistics::default();
             let (planned, ran) = self.start(subject, parameters, None, Some(&statistics)).await?;
@@ -202,9 +237,9 @@ impl Session {
         statistics: Option<&Statistics>,
     ) -> Result<(Arc<Planned>, Ran)> {
         let ignores = match subject {
-            Subject::Statement(Statement::Insert(insert)) => Some(insert.ignore),
-            Subject::Statement(Statement::Update(update)) => Some(update.ignore),
-            Subject::Statement(Statement::Delete(delete)) => Some(delete.ignore),
+            Subject::Statement(Statement::Insert(insert), _) => Some(insert.ignore),
+            Subject::Statement(Statement::Update(update), _) => Some(update.ignore),
+            Subject::Statement(Statement::Delete(delete), _) => Some(delete.ignore),
             _ => None,
         };
         self.eval.strict = ignores == Some(false) && self.eval.sql_mode.is_strict();
@@ -237,11 +272,20 @@ impl Session {
         deadline: Option<Instant>,
         statistics: Option<&Statistics>,
     ) -> Result<(Arc<Planned>, Ran), Stop> {
-        let Ready { planned, fresh, lookups } = self.plan_ready(subject, parameters).await?;
+        let terms = Terms { deadline, statistics };
+        let Ready { planned, basis, lookups } = self.plan_ready(subject, parameters, terms).await?;
         let planned = Arc::new(planned);
         self.watch.keep_plan(&planned, lookups.beyond_tables);
         let plan = &planned.plan;
-        let access = executor::access(plan);
+        let begun = match basis {
+            Basis::Row(stored) => {
+                let rows = executor::query_of_row(plan, stored, &self.eval)?;
+                return Ok((planned, Ran::Rows(rows)));
+            }
+            Basis::Known => Begun::default(),
+            Basis::Fresh(fresh) => Begun { fresh: Some(fresh), own: None },
+            Basis::Locks(own) => Begun { fresh: None, own },
+        };
         if !lookups.tables.is_empty() {
             self.begin_implicitly();
         }
@@ -257,18 +301,17 @@ impl Session {
             statistics: statistics.cloned(),
         };
         // Boxed, since each caller up to the connection would copy the largest of these futures.
-        let ran = match (access, fresh) {
-            (Access::Write, Some(fresh)) => {
-                Ran::Written(Box::pin(self.write(plan, context, fresh)).await?)
-            }
-            (Access::Lock, Some(fresh)) => {
-                let read = self.read_locking(plan, &lookups.tables, context, fresh, deadline);
+        let ran = match executor::access(plan) {
+            Access::Write => Ran::Written(Box::pin(self.write(plan, context, begun)).await?),
+            Access::Lock => {
+                let read = self.read_locking(plan, &lookups.tables, context, begun, deadline);
                 Ran::Rows(Box::pin(read).await?)
             }
-            (Access::Read, _) if lookups.waits && lookups.tables.is_empty() => {
+            Access::Read if lookups.waits && lookups.tables.is_empty() => {
                 Ran::Rows(Box::pin(self.converse(plan, context, deadline)).await?)
             }
-            (_, fresh) => {
+            Access::Read => {
+                let fresh = begun.fresh;
                 let snapshot = match &mut self.transaction {
                     Some(transaction) if !lookups.tables.is_empty() => {
                         transaction.read_snapshot(fresh)
@@ -289,10 +332,11 @@ impl Session {
         &mut self,
         subject: Subject<'_>,
         parameters: &[Expr],
+        terms: Terms<'_>,
     ) -> Result<Ready, Stop> {
         let mut past = PastTables::default();
         loop {
-            let ready = self.plan_current(subject, parameters, &past).await;
+            let ready = self.plan_current(subject, parameters, terms, &past).await;
             let has_rows = !std::mem::take(&mut self.system_rows).is_empty();
             if ready.is_err() && Box::pin(past.load_missing(self.node.kv())).await? {
                 continue;
@@ -301,7 +345,7 @@ impl Session {
             let Lookups { tables, system_tables, .. } = &ready.lookups;
             if !system_tables.is_empty() && !has_rows {
                 let statement = match subject {
-                    Subject::Statement(statement) => Some(statement),
+                    Subject::Statement(statement, _) => Some(statement),
                     Subject::Exprs(_) => None,
                 };
                 self.eval.take_warnings();
@@ -322,6 +366,7 @@ impl Session {
         &mut self,
         subject: Subject<'_>,
         parameters: &[Expr],
+        terms: Terms<'_>,
         past: &PastTables,
     ) -> Result<Ready, Stop> {
         let cached = self.node.catalog().cached();
@@ -331,16 +376,23 @@ impl Session {
             && ((lookups.tables.is_empty() && !lookups.beyond_tables)
                 || self.transaction.as_ref().is_some_and(|open| open.knows(&lookups)))
         {
-            return Ok(Ready { planned: planned?, fresh: None, lookups });
+            return Ok(Ready { planned: planned?, basis: Basis::Known, lookups });
+        }
+        if let Ok(ready) = &planned
+            && terms.statistics.is_none()
+            && !lookups.beyond_tables
+            && let Some(basis) = self.without_snapshot(&ready.plan, &cached, terms.deadline).await?
+        {
+            return Ok(Ready { planned: planned?, basis, lookups });
         }
         let fresh = self.node.kv().snapshot().await.map_err(sql_error)?;
         if fresh.catalog_version().0 <= cached.head().version {
-            return Ok(Ready { planned: planned?, fresh: Some(fresh), lookups });
+            return Ok(Ready { planned: planned?, basis: Basis::Fresh(fresh), lookups });
         }
         let catalog = Box::pin(self.node.catalog().at_least(fresh.catalog_version())).await?;
         self.eval.take_warnings();
         match self.plan(subject, parameters, &catalog, fresh.ts(), past) {
-            (Ok(planned), lookups) => Ok(Ready { planned, fresh: Some(fresh), lookups }),
+            (Ok(planned), lookups) => Ok(Ready { planned, basis: Basis::Fresh(fresh), lookups }),
             // The table was rewritten just after `fresh`, and the next snapshot will be late enough.
             (Err(error), _)
                 if error.code == ErrorCode::TableDefChanged && self.snapshot_ts().is_none() =>
@@ -349,6 +401,37 @@ impl Session {
             }
             (Err(error), _) => Err(Stop::Failed(error)),
         }
+    }
+
+    /// Begins a plan that needs no snapshot. `None` if it needs one, or its catalog is out of date.
+    async fn without_snapshot(
+        &mut self,
+        plan: &Plan,
+        catalog: &Catalog,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Basis>> {
+        let is_current = |published: Timestamp| published.0 <= catalog.head().version;
+        let (kv, autocommit) = (self.node.kv(), self.state.config.autocommit);
+        if executor::access(plan) == Access::Read {
+            let is_alone = autocommit && self.transaction.is_none();
+            let Some(key) = executor::only_key(plan).filter(|_| is_alone) else { return Ok(None) };
+            let read = pin!(kv.get_latest(std::slice::from_ref(key)).map(Ok));
+            let values = self.kill.guard(deadline, read).await?;
+            // After the read, so that the row cannot be of a later schema, or of a table dropped by then.
+            if !is_current(kv.catalog_version().await.map_err(sql_error)?) {
+                return Ok(None);
+            }
+            return Ok(Some(Basis::Row(values.map_err(sql_error)?.pop().flatten())));
+        }
+        let mut own = None;
+        let transaction = match &mut self.transaction {
+            _ if !executor::reads_only_locked_rows(plan) => return Ok(None),
+            Some(open) => &mut open.kv,
+            None if autocommit => &mut **own.insert(Box::new(kv.begin())),
+            None => return Ok(None),
+        };
+        let published = transaction.start_unread().await.map_err(sql_error)?;
+        Ok(is_current(published).then_some(Basis::Locks(own)))
     }
 
     fn plan(
@@ -368,7 +451,10 @@ impl Session {
             ..self.context(catalog)
         };
         let planned = match subject {
-            Subject::Statement(statement) => planner::plan(statement, &context),
+            Subject::Statement(statement, key) => {
+                let cached = key.and_then(|key| self.plans.plan(key, statement, &context));
+                cached.map_or_else(|| planner::plan(statement, &context), Ok)
+            }
             Subject::Exprs(exprs) => planner::plan_exprs(exprs, &context),
         };
         (planned, lookups.into_inner())

@@ -19,6 +19,8 @@ pub(super) struct State {
     /// `ROW_COUNT()`: -1 after a statement that returned rows or failed.
     pub row_count: i64,
     pub found_rows: i64,
+    pub last_plan_from_cache: bool,
+    pub plan_cache_bytes: u64,
     /// Those of the last statement, its error included.
     pub warnings: Warnings,
 }
@@ -36,6 +38,8 @@ impl State {
             last_insert_id: 0,
             row_count: 0,
             found_rows: 0,
+            last_plan_from_cache: false,
+            plan_cache_bytes: 0,
             warnings: Warnings::default(),
         })
     }

@@ -122,9 +122,13 @@ fn schema_changed() -> SqlError {
 
 impl Session {
     pub(super) fn new_transaction(&mut self) -> OpenTransaction {
+        self.adopt_transaction(self.node.kv().begin())
+    }
+
+    /// Gives the session's settings to a transaction that has done nothing yet.
+    pub(super) fn adopt_transaction(&mut self, mut kv: Transaction) -> OpenTransaction {
         let (chosen, config) = (std::mem::take(&mut self.next_transaction), &self.state.config);
         self.node.observer().transactions.add();
-        let mut kv = self.node.kv().begin();
         kv.set_commit_wait(LockWait::For(config.row_lock_wait));
         kv.set_spill_bytes(config.transaction_memory_bytes);
         OpenTransaction {

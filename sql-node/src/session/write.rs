@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use copra_compute::ErrorCode;
-use copra_kv_client::{KvError, Snapshot};
+use copra_kv_client::{KvError, Snapshot, Transaction};
 use tokio::time::Instant;
 
 use super::Session;
@@ -13,12 +13,21 @@ use crate::catalog::{Catalog, Table};
 use crate::executor::{self, Rows, WriteOptions, Written, sql_error};
 use crate::planner::plan::{InsertRows, OnConflict, Operator, Plan};
 
+/// How a statement that writes or locks has begun. Either way, its catalog was current by then.
+#[derive(Default)]
+pub(super) struct Begun {
+    /// Taken for it, unless it reads only the rows that it locks.
+    pub fresh: Option<Snapshot>,
+    /// With neither a snapshot nor an open transaction: its own, which has a start timestamp.
+    pub own: Option<Box<Transaction>>,
+}
+
 impl Session {
     pub(super) async fn write(
         &mut self,
         plan: &Plan,
         context: executor::Context,
-        fresh: Snapshot,
+        begun: Begun,
     ) -> Result<Written, Stop> {
         self.require_writable()?;
         let targets = written_tables(plan);
@@ -35,7 +44,8 @@ impl Session {
             Some(open) => {
                 open.kv.set_spill_bytes(self.state.config.transaction_memory_bytes);
                 let before = open.kv.savepoint();
-                let write = Box::pin(executor::write(plan, context, fresh, &mut open.kv, options));
+                let write =
+                    Box::pin(executor::write(plan, context, begun.fresh, &mut open.kv, options));
                 let written = self.kill.guard(None, with_sleep(&self.eval, write)).await;
                 if written.is_err() {
                     open.kv.rollback_to(before);
@@ -43,7 +53,7 @@ impl Session {
                 open.kv.release(before);
                 written.map_err(Stop::from)
             }
-            None => self.write_and_commit(plan, &linked, context, fresh, options).await,
+            None => self.write_and_commit(plan, &linked, context, begun, options).await,
         };
         let written = match written {
             Err(Stop::Failed(error)) if error.code == ErrorCode::AutoincReserveTaken => {
@@ -72,7 +82,7 @@ impl Session {
         plan: &Plan,
         tables: &[Arc<Table>],
         context: executor::Context,
-        fresh: Snapshot,
+        Begun { fresh, own }: Begun,
         deadline: Option<Instant>,
     ) -> Result<Rows, Stop> {
         if locks_exclusively(plan) {
@@ -80,8 +90,8 @@ impl Session {
         }
         self.hold(tables).await?;
         let Some(open) = &mut self.transaction else {
-            let mut own = self.new_transaction().kv;
-            own.start_at(&fresh);
+            let mut own = self.own_transaction(own);
+            fresh.iter().for_each(|fresh| own.start_at(fresh));
             let rows = self
                 .kill
                 .guard(deadline, executor::locking_query(plan, context, fresh, &mut own))
@@ -89,12 +99,17 @@ impl Session {
             own.rollback().await;
             return Ok(rows?);
         };
-        open.kv.start_at(&fresh);
+        fresh.iter().for_each(|fresh| open.kv.start_at(fresh));
         let query = async {
             open.kv.spill_if_full().await.map_err(sql_error)?;
             executor::locking_query(plan, context, fresh, &mut open.kv).await
         };
         Ok(self.kill.guard(deadline, query).await?)
+    }
+
+    fn own_transaction(&mut self, begun: Option<Box<Transaction>>) -> Transaction {
+        let kv = begun.map_or_else(|| self.node.kv().begin(), |begun| *begun);
+        self.adopt_transaction(kv).kv
     }
 
     /// Waits out a schema change that has begun, and makes later ones wait for the open transaction.
@@ -119,10 +134,10 @@ impl Session {
         plan: &Plan,
         linked: &[Arc<Table>],
         context: executor::Context,
-        fresh: Snapshot,
+        Begun { fresh, own }: Begun,
         options: WriteOptions<'_>,
     ) -> Result<Written, Stop> {
-        let mut transaction = self.new_transaction().kv;
+        let mut transaction = self.own_transaction(own);
         linked.iter().for_each(|table| transaction.uses_schema(table.id.0, table.version));
         let write = Box::pin(executor::write(plan, context, fresh, &mut transaction, options));
         let written = match self.kill.guard(None, with_sleep(&self.eval, write)).await {

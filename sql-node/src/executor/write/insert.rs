@@ -86,7 +86,7 @@ pub(super) async fn run(
             }
         }
     }
-    if may_lose_changes && writing.newest_commit > writing.fresh.ts() {
+    if may_lose_changes && writing.newest_commit > writing.fresh()?.ts() {
         // A large statement might never find the table at rest, so it repeats only if it must.
         is_stale |= !writing.transaction.has_spilled()
             || input.is_some_and(|plan| reads(plan, &insert.target.table));
@@ -106,7 +106,7 @@ fn reads(plan: &Plan, table: &Table) -> bool {
 /// The values of the subqueries in a VALUES list.
 async fn only_row(input: Option<&Plan>, writing: &mut Writing<'_>) -> Result<Vec<Value>> {
     let Some(plan) = input else { return Ok(Vec::new()) };
-    let fresh = writing.fresh.clone();
+    let fresh = writing.fresh()?;
     let batches = read_locked(plan, writing.context, fresh, writing.transaction).await?;
     let row = batches.iter().flat_map(|rows| batch::to_rows(rows, &plan.types)).next();
     Ok(row.unwrap_or_default())
@@ -156,7 +156,7 @@ impl<'a> Inserter<'a> {
 
     /// Returns whether rows that the query locked had changed since it read them.
     async fn store_selected(&mut self, plan: &Plan, writing: &mut Writing<'_>) -> Result<bool> {
-        let mut input = LockedInput::new(plan, &[], writing.context, writing.fresh.clone());
+        let mut input = LockedInput::new(plan, &[], writing.context, writing.fresh()?);
         let mut spool = None;
         while let Some(segment) = input.next(writing.transaction).await? {
             if writing.only_locks {

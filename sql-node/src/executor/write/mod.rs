@@ -34,7 +34,7 @@ pub use self::row_stream::{RowStream, StreamedRow};
 use self::table::TableWriter;
 use super::locking::Retries;
 use super::statistics::Counters;
-use super::{Context, sql_error};
+use super::{Context, no_snapshot, sql_error};
 use crate::catalog::{Catalog, CatalogCache, IdAllocator, Table};
 use crate::planner::plan::{Operator, Plan};
 
@@ -101,7 +101,7 @@ impl Unchecked {
 /// What the parts of a writing statement share.
 struct Writing<'a> {
     context: &'a Context,
-    fresh: Snapshot,
+    fresh: Option<Snapshot>,
     transaction: &'a mut Transaction,
     options: WriteOptions<'a>,
     /// The latest commit among the keys that [`Self::lock`] has been given.
@@ -117,6 +117,10 @@ struct Writing<'a> {
 }
 
 impl Writing<'_> {
+    fn fresh(&self) -> Result<Snapshot> {
+        self.fresh.clone().ok_or_else(no_snapshot)
+    }
+
     /// Locks `keys` and returns their newest state. Keys that are locked already cost no trip.
     async fn lock(&mut self, keys: &[Bytes]) -> Result<Vec<LockedRow>> {
         let rows = self.transaction.lock(keys, self.patience()).await.map_err(sql_error)?;
@@ -191,14 +195,14 @@ impl Writing<'_> {
             }
             let start = self.start.ok_or_else(|| SqlError::internal("a write cannot be undone"))?;
             // Locking a large input is progress, however long it took.
-            self.fresh = if self.only_locks {
+            self.fresh = Some(if self.only_locks {
                 self.transaction.release(start);
                 self.start = None;
                 self.context.kv.snapshot().await.map_err(sql_error)?
             } else {
                 self.transaction.rollback_to(start);
                 retries.next_snapshot(self.context).await?
-            };
+            });
             self.only_locks = !self.only_locks && self.transaction.has_spilled();
             (self.unchecked, self.cascades) = Default::default();
             eval.take_warnings();
@@ -207,16 +211,17 @@ impl Writing<'_> {
     }
 }
 
-/// Runs a statement that writes. `fresh` is a snapshot taken for it.
+/// Runs a statement that writes. `fresh` is a snapshot taken for it, unless it
+/// [`reads_only_locked_rows`](super::reads_only_locked_rows).
 pub async fn write(
     plan: &Plan,
     context: Context,
-    fresh: Snapshot,
+    fresh: Option<Snapshot>,
     transaction: &mut Transaction,
     options: WriteOptions<'_>,
 ) -> Result<Written> {
     let started = context.statistics.as_ref().map(|statistics| (statistics, Instant::now()));
-    transaction.start_at(&fresh);
+    fresh.iter().for_each(|fresh| transaction.start_at(fresh));
     let mut writing = Writing {
         context: &context,
         fresh,

@@ -4,8 +4,8 @@ use copra_compute::operators::batch;
 use copra_compute::{Expr, Result, SqlError, Value};
 
 use super::Writing;
-use crate::executor::Context;
 use crate::executor::scope::Scope;
+use crate::executor::{Context, no_snapshot};
 use crate::planner::plan::{ASSIGNED_ROW, AssignedQuery};
 
 /// They see the tables as they were when the statement began.
@@ -17,11 +17,11 @@ pub(super) struct Subqueries<'a> {
 
 impl<'a> Subqueries<'a> {
     pub fn new(queries: &'a [AssignedQuery], writing: &Writing) -> Self {
-        let scope = (!queries.is_empty()).then(|| {
+        let scope = writing.fresh.as_ref().filter(|_| !queries.is_empty()).map(|fresh| {
             let transaction = &*writing.transaction;
             let writes = transaction.has_writes().then(|| transaction.writes());
             let context = Context { statistics: None, ..writing.context.clone() };
-            Scope::new(context, writing.fresh.clone(), writes)
+            Scope::new(context, fresh.clone(), writes)
         });
         Self { queries: queries.iter().map(|query| (query, None)).collect(), scope }
     }
@@ -29,7 +29,8 @@ impl<'a> Subqueries<'a> {
     /// The value of an assignment over `input`, as a literal, if it has a subquery.
     pub async fn value(&mut self, assignment: usize, input: &[Value]) -> Result<Option<Expr>> {
         let found = self.queries.iter_mut().find(|(query, _)| query.assignment == assignment);
-        let (Some((query, known)), Some(scope)) = (found, &self.scope) else { return Ok(None) };
+        let Some((query, known)) = found else { return Ok(None) };
+        let scope = self.scope.as_ref().ok_or_else(no_snapshot)?;
         if query.uses.is_empty() && known.is_some() {
             return Ok(known.clone());
         }

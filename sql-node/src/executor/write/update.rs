@@ -78,7 +78,7 @@ async fn run(
         let is_twin = |other: &Arc<TableWriter>| other.table().id == writer.table().id;
         writers.len() > 1 && (writer.links.has_actions() || writers[..position].iter().any(is_twin))
     });
-    let input = LockedInput::new(plan, &tables, writing.context, writing.fresh.clone());
+    let input = LockedInput::new(plan, &tables, writing.context, writing.fresh()?);
     let mut input = match (targets, &writers[..]) {
         _ if are_entangled => input.uncut(),
         ([target], [writer])

@@ -208,14 +208,9 @@ impl Binder<'_> {
             Literal::Bool(truth) => {
                 Expr::typed_literal(Value::from(*truth), DataType::boolean().not_null())
             }
-            Literal::Value(text @ Value::Bytes(_)) => match DataType::of(text) {
-                ty if ty.is_binary_string() => Expr::typed_literal(text.clone(), ty),
-                ty => Expr::typed_literal(
-                    text.clone(),
-                    ty.with_collation(self.context.settings().collation),
-                ),
-            },
-            Literal::Value(value) => Expr::literal(value.clone()),
+            Literal::Value(value) => {
+                written_literal(value.clone(), self.context.settings().collation)
+            }
             Literal::Digits(bytes) => Expr::hex_literal(bytes.clone()),
             Literal::Introduced { charset, bytes } => {
                 let raw = Expr::typed_literal(
@@ -280,6 +275,13 @@ impl Binder<'_> {
             .map(|slot| row.expr(slot))
             .ok_or_else(|| unknown_column(name, clause))
     }
+}
+
+/// A number, or a string on a connection with this collation.
+pub fn written_literal(value: Value, collation: Collation) -> Expr {
+    let ty = DataType::of(&value);
+    let is_text = ty.is_string() && !ty.is_binary_string();
+    Expr::typed_literal(value, if is_text { ty.with_collation(collation) } else { ty })
 }
 
 fn cast(value: Expr, target: &CastType) -> Result<Expr> {

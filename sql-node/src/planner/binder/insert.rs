@@ -43,9 +43,10 @@ impl Binder<'_> {
             InsertSource::Literals { .. } | InsertSource::Stream(_) => {
                 return Err(wrong_value_count(0));
             }
-            InsertSource::Rows(rows) => {
-                self.in_block(|binder| binder.value_rows(&destination, rows, &columns))?
-            }
+            InsertSource::Rows(rows) => self.in_block(|binder| {
+                binder.block().scope = binder.destination_scope(&destination);
+                binder.value_rows(&destination.table, rows, &columns)
+            })?,
             InsertSource::Query(query) => {
                 let relation = self.query(query)?;
                 if relation.fields.len() != columns.len() {
@@ -86,14 +87,13 @@ impl Binder<'_> {
         Ok(Write { operator: Operator::Insert(Box::new(insert)), input, subqueries })
     }
 
-    fn value_rows(
+    /// The block's scope must be the new row.
+    pub(super) fn value_rows(
         &mut self,
-        destination: &Destination,
+        table: &Table,
         rows: &[Vec<ast::Expr>],
         columns: &[usize],
     ) -> Result<(InsertRows, Option<Input>)> {
-        let table = &destination.table;
-        self.block().scope = self.destination_scope(destination);
         let own_columns = self.block().first_column..self.columns.count();
         let mut bound = Vec::with_capacity(rows.len());
         for (number, row) in rows.iter().enumerate() {

@@ -6,6 +6,7 @@
 //! what has to produce that column. `select` then builds the operators in SQL's order.
 
 mod access;
+mod again;
 mod aggregate;
 mod destination;
 mod expr;
@@ -32,6 +33,8 @@ use copra_compute::operators::AggregateCall;
 use copra_compute::{ErrorCode, Expr, Result, SqlError};
 use foldhash::HashMap;
 
+pub use self::again::Rebound;
+pub use self::expr::written_literal;
 use self::scope::Scope;
 use self::subquery::Subquery;
 use self::variables::Variables;

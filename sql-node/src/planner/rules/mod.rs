@@ -52,6 +52,20 @@ const RULES: &[Rule] = &[
     prune_columns::apply,
 ];
 
+/// Those of [`RULES`] that change the conditions of a filter over a scan, in the same order. Any
+/// other that reads such conditions must be provided for in `reusable::rows`.
+const CONDITION_RULES: &[Rule] = &[
+    fold_constants::apply,
+    factor_disjunctions::apply,
+    push_predicates::apply,
+    enum_positions::apply,
+    fold_constants::apply,
+];
+
+pub fn optimize_conditions(node: Node, rewriter: &mut Rewriter) -> Result<Node> {
+    CONDITION_RULES.iter().try_fold(node, |node, rule| rule(node, rewriter))
+}
+
 pub fn optimize(node: Node, rewriter: &mut Rewriter) -> Result<Node> {
     RULES.iter().try_fold(node, |node, rule| rule(node, rewriter))
 }

@@ -97,6 +97,8 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     fixed("completion_type", Kind::Text("NO_CHAIN")),
     read_only("connect_timeout", number(HANDSHAKE_TIMEOUT.as_secs())),
     settable("copra_auto_analyze", ON),
+    settable("copra_plan_cache", ON),
+    computed("copra_plan_cache_bytes", number(0)),
     settable("copra_pushdown", ON),
     settable("copra_query_memory", Kind::Number { default: 1 << 30, min: 1 << 16, max: u64::MAX }),
     settable(
@@ -143,6 +145,7 @@ pub(in crate::session) const VARIABLES: &[Definition] = &[
     settable("interactive_timeout", seconds(28800)),
     settable("join_buffer_size", number(262144)),
     computed("last_insert_id", number(0)),
+    computed("last_plan_from_cache", OFF),
     fixed("lc_messages", Kind::Text("en_US")),
     fixed("lc_time_names", Kind::Text("en_US")),
     read_only("license", Kind::Text("Apache-2.0")),

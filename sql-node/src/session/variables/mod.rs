@@ -45,6 +45,7 @@ pub(super) struct Config {
     pub net_read_timeout: Duration,
     pub net_write_timeout: Duration,
     pub records_notes: bool,
+    pub caches_plans: bool,
 }
 
 pub(super) fn find(name: &str) -> Result<&'static Definition> {
@@ -154,6 +155,7 @@ impl Variables {
             net_read_timeout: Duration::from_secs(number("net_read_timeout")?),
             net_write_timeout: Duration::from_secs(number("net_write_timeout")?),
             records_notes: flag("sql_notes")?,
+            caches_plans: flag("copra_plan_cache")?,
         })
     }
 }
