@@ -182,6 +182,7 @@ impl Collation {
             [table] if self.pads_spaces() => {
                 write_padded(table.weights(text), space(table), write_weight, out)
             }
+            [table] if write_pairs(table, text, out) => {}
             levels => {
                 out.reserve(2 * text.len());
                 for (level, table) in levels.iter().enumerate() {
@@ -262,6 +263,28 @@ fn write_weight(weight: u16, out: &mut Vec<u8>) {
         0x80..0x7f00 => out.extend_from_slice(&[high | 0x80, low]),
         0x7f00.. => out.extend_from_slice(&[0xff, high, low]),
     }
+}
+
+/// Writes the key of text whose characters are all in `key_pairs`, as printable ASCII is in the
+/// default collation. For any other text it writes nothing, and returns false.
+#[inline]
+fn write_pairs(table: &Table, text: &[u8], out: &mut Vec<u8>) -> bool {
+    if !text.is_ascii() {
+        return false;
+    }
+    let start = out.len();
+    out.resize(start + 2 * text.len(), 0);
+    // The first byte of every real pair has its top bit set.
+    let mut marks = 0x80;
+    for (place, byte) in out[start..].chunks_exact_mut(2).zip(text) {
+        let pair = table.key_pairs[usize::from(*byte)];
+        place.copy_from_slice(&pair);
+        marks &= pair[0];
+    }
+    if marks == 0 {
+        out.truncate(start);
+    }
+    marks != 0
 }
 
 fn write_padded(

@@ -29,6 +29,8 @@ pub struct Table {
     run_of: Vec<u16>,
     /// An ASCII character has one weight, or none if it is ignorable.
     ascii: [Option<u16>; 128],
+    /// For each byte that is an ASCII character with two bytes in a sort key, those. Otherwise zeros.
+    pub key_pairs: [[u8; 2]; 256],
 }
 
 /// Code points whose weights differ only in the last, which grows by `step` from each to the next.
@@ -42,8 +44,13 @@ struct Run {
 impl Table {
     fn load(mut bytes: &[u8]) -> Self {
         let mut number = || crate::codec::row::read_varint(&mut bytes).map(|number| number as u32);
-        let mut table =
-            Self { runs: Vec::new(), pool: Vec::new(), run_of: Vec::new(), ascii: [None; 128] };
+        let mut table = Self {
+            runs: Vec::new(),
+            pool: Vec::new(),
+            run_of: Vec::new(),
+            ascii: [None; 128],
+            key_pairs: [[0; 2]; 256],
+        };
         let mut first_point = 0;
         while let (Some(count), Some(shape)) = (number(), number()) {
             let (weight_count, step) = ((shape / 2) as u8, (shape % 2) as u8);
@@ -62,6 +69,11 @@ impl Table {
             first_point += count;
         }
         table.ascii = std::array::from_fn(|point| table.of(point as u32).next());
+        for (pair, weight) in table.key_pairs.iter_mut().zip(table.ascii) {
+            let mut key = Vec::new();
+            weight.into_iter().for_each(|weight| super::write_weight(weight, &mut key));
+            *pair = key.try_into().unwrap_or_default();
+        }
         table
     }
 

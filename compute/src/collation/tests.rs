@@ -90,6 +90,18 @@ fn sort_keys_compare_as_their_strings() {
     }
 }
 
+/// Keys are stored, so the short way for ASCII must write the very same bytes.
+#[test]
+fn ascii_has_the_key_of_its_weights() {
+    for byte in 0..0x80 {
+        let (text, mut key, mut expected) = ([b'a', byte, b'7'], vec![1], vec![1]);
+        Collation::DEFAULT.sort_key(&text, &mut key);
+        UCA900_PRIMARY.weights(&text).for_each(|weight| write_weight(weight, &mut expected));
+        assert_eq!(key, expected, "{byte:#x}");
+        assert!(write_pairs(&UCA900_PRIMARY, &text, &mut key) || byte.is_ascii_control());
+    }
+}
+
 fn like_by_definition(text: &[char], pattern: &[char], collation: Collation) -> bool {
     match (pattern.split_first(), text.split_first()) {
         (None, _) => text.is_empty(),

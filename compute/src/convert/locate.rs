@@ -24,6 +24,9 @@ pub fn locate(value: &Value, from: &DataType, column: &DataType, ctx: &EvalConte
     let from_number = from.is_numeric() || is_count(from);
     match value {
         Value::Null => Located::Null,
+        Value::Int(int) if from.is_integer() && column.is_integer() && holds(column, *int) => {
+            Located::Exact(number::integer_value((*int).into(), column))
+        }
         Value::Bytes(_)
             if from.is_string() && column.is_string() && from.collation == column.collation =>
         {
@@ -59,6 +62,11 @@ pub fn locate(value: &Value, from: &DataType, column: &DataType, ctx: &EvalConte
         }
         _ => Located::Unusable,
     }
+}
+
+fn holds(column: &DataType, int: i64) -> bool {
+    let (min, max) = column.integer_range();
+    (min..=max).contains(&int.into())
 }
 
 fn neighbours(exact: bool, below: Option<Value>, above: Option<Value>) -> Located {
