@@ -368,6 +368,7 @@ impl Morsel {
                     let mut selection = Selection::new(self.is_short);
                     selection.add(&window, &delta, [alone].into_iter());
                     let visible = masked.map(|masked| masked.visible.clone());
+                    selection.visible = visible.clone();
                     let rows = selection.into_batch(columns, false)?;
                     return Ok(Some(MaskedBatch { rows, visible }));
                 }

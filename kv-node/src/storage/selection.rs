@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, Scalar, UInt32Array};
+use arrow_buffer::BooleanBuffer;
 use arrow_select::take::take_arrays;
 use arrow_select::zip::zip;
-use copra_compute::codec::row::{ColumnSpec, RowsToColumns};
+use copra_compute::codec::row::{ColumnSpec, RowWriter, RowsToColumns};
 use copra_compute::{PhysicalType, batch_of};
 use smallvec::SmallVec;
 
@@ -46,6 +47,8 @@ pub(super) struct Selection<'a> {
     pub page_bytes: u64,
     /// Whether to decode only the chosen rows of the row store, and not their pages for the cache.
     is_short: bool,
+    /// Which rows count, if not all. The others may be deletes or operands, and get any values.
+    pub visible: Option<BooleanBuffer>,
 }
 
 impl<'a> Selection<'a> {
@@ -228,9 +231,13 @@ impl<'a> Selection<'a> {
         let rows = self.rows()?;
         let readers: Vec<_> = rows.iter().map(Rows::reader).collect();
         let mut value = Vec::new();
-        for (source, row) in self.places() {
+        for (position, (source, row)) in self.places().enumerate() {
             value.clear();
-            readers[source].append(row, &mut value);
+            if self.visible.as_ref().is_none_or(|visible| visible.value(position)) {
+                readers[source].append(row, &mut value);
+            } else {
+                RowWriter::new(&mut value);
+            }
             columns.push(&value)?;
         }
         Ok(columns.finish()?)
