@@ -50,8 +50,8 @@ fn a_slow_query_is_kept_with_its_plan_and_summed_up_with_its_like() {
 
     client.run("set long_query_time = 0.02; select sleep(0.02), id from t where v > 10");
     let newest = format!(
-        "select sql_text, row_count, error_number, time_us >= 20000, digest_text, plan
-         from {SLOW} left join {SUMMARIES} using (digest) order by id desc limit 1"
+        "select sql_text, s.row_count, error_number, time_us >= 20000, digest_text, plan
+         from {SLOW} s left join {SUMMARIES} using (digest) order by id desc limit 1"
     );
     let row = watcher.rows(&newest).remove(0);
     let (text, digest) =
