@@ -12,6 +12,7 @@ pub(crate) mod coerce;
 mod display;
 mod eval;
 mod flat;
+pub(crate) mod strings;
 #[cfg(test)]
 mod tests;
 pub(crate) mod vector;

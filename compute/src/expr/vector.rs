@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, UInt64
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer, i256};
 
 use super::Call;
+use super::strings::strings_where;
 use crate::types::primitive_array;
 use crate::{ColumnView, DataType, Decimal, PhysicalType, Result, TimeZone, Value};
 
@@ -23,6 +24,21 @@ pub enum Vector {
 
 pub fn all_rows(set: bool, rows: usize) -> BooleanBuffer {
     if set { BooleanBuffer::new_set(rows) } else { BooleanBuffer::new_unset(rows) }
+}
+
+/// The `active` rows that pass `test`, which is given no others.
+#[inline]
+pub fn active_rows_where(
+    rows: usize,
+    active: Option<&BooleanBuffer>,
+    mut test: impl FnMut(usize) -> bool,
+) -> BooleanBuffer {
+    let Some(active) = active.filter(|active| active.has_false()) else {
+        return BooleanBuffer::collect_bool(rows, test);
+    };
+    let mut bytes = vec![0_u8; rows.div_ceil(8)];
+    active.set_indices().for_each(|row| bytes[row / 8] |= u8::from(test(row)) << (row % 8));
+    BooleanBuffer::new(bytes.into(), 0, rows)
 }
 
 impl Vector {
@@ -304,6 +320,16 @@ impl Operands<'_> {
             return None;
         }
         Some(Vector::Array(R::into_array(values, self.ty.physical(), nulls)))
+    }
+
+    /// As [`Self::test`], for a predicate of one column of strings that is slow to work out.
+    #[inline]
+    pub fn test_strings(
+        &self,
+        strings: &BinaryArray,
+        holds: impl FnMut(&[u8]) -> bool,
+    ) -> Option<Vector> {
+        Some(Vector::truth(strings_where(strings, self.active, holds), self.nulls()))
     }
 
     /// A predicate's result, NULL wherever an argument is.

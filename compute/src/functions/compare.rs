@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, Datum, Scalar};
-use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_buffer::NullBuffer;
 use arrow_ord::cmp;
 use arrow_schema::ArrowError;
 use hashbrown::HashSet;
@@ -11,7 +12,8 @@ use hashbrown::HashSet;
 use super::{Args, Binding, Definition, MANY, lazy, returns, rewrite, strict, total};
 use crate::codec::key::{self, KeyPart};
 use crate::convert::time::parse_datetime;
-use crate::expr::vector::{Operands, Vector};
+use crate::expr::strings::strings_where;
+use crate::expr::vector::{Operands, Vector, active_rows_where};
 use crate::expr::{BatchInput, Call, RowInput, coerce};
 use crate::{Cell, ColumnView, DataType, Expr, PhysicalType, Result, TypeKind, Value};
 
@@ -136,6 +138,10 @@ fn comparison_kernel(
                 )
             };
             let ((lefts, left), (rights, right)) = (side(0), side(1));
+            if let (Some(lefts), Some(_)) = (lefts, operands.scalar(1)) {
+                return operands
+                    .test_strings(lefts, |left| holds(ty.collation.compare(left, right)));
+            }
             operands.test(|row| {
                 let (left, right) = (
                     lefts.map_or(left, |array| array.value(row)),
@@ -375,10 +381,16 @@ fn in_batch(call: &Call, result_ty: &DataType, input: &BatchInput<'_>) -> Result
     }
     let array = values.to_array(ty, rows)?;
     let (view, mut scratch) = (ColumnView::new(&array), Vec::new());
-    let is_wanted = |row| !view.is_null(row) && input.active.is_none_or(|active| active.value(row));
-    let found = BooleanBuffer::collect_bool(rows, |row| {
-        is_wanted(row) && list.has_literal(view.cell(row), ty, &mut scratch)
-    });
+    let wanted = array.nulls().map(|nulls| &input.active_rows() & nulls.inner());
+    let wanted = wanted.as_ref().or(input.active);
+    let found = match array.as_binary_opt::<i32>() {
+        Some(strings) => strings_where(strings, wanted, |string| {
+            list.has_literal(Cell::Bytes(string), ty, &mut scratch)
+        }),
+        None => active_rows_where(rows, wanted, |row| {
+            list.has_literal(view.cell(row), ty, &mut scratch)
+        }),
+    };
     let nulls =
         if list.has_null { Some(NullBuffer::new(found.clone())) } else { array.nulls().cloned() };
     Ok(Vector::truth(found, nulls))

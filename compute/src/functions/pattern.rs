@@ -76,7 +76,7 @@ fn like_kernel(operands: &Operands<'_>) -> Option<Vector> {
         operands.strings(0)?,
         like_pattern(operands.scalar(1)?, escape, operands.arg_type(0).collation)?,
     );
-    operands.test(|row| operands.is_active(row) && pattern.matches(texts.value(row)))
+    operands.test_strings(texts, |text| pattern.matches(text))
 }
 
 fn compile(pattern: &str, flags: &str, collation: Collation) -> Result<Regex> {

@@ -175,10 +175,8 @@ impl<'a> Estimator<'a> {
                 1.0 - terms.iter().map(|term| 1.0 - self.share(term)).product::<f64>()
             }
             Some(("not", [inner])) => (1.0 - self.share(inner)).max(0.01),
-            Some(("eq" | "nulleq", [a, b])) => self.equal_share(a, b).min(self.equal_share(b, a)),
-            Some(("ne", [a, b])) => {
-                (1.0 - self.equal_share(a, b).min(self.equal_share(b, a))).max(0.01)
-            }
+            Some(("eq" | "nulleq", [a, b])) => self.equality_share(a, b),
+            Some(("ne", [a, b])) => (1.0 - self.equality_share(a, b)).max(0.01),
             Some(("in", [value, list @ ..])) => {
                 self.equal_share(value, &list[0]) * list.len() as f64
             }
@@ -189,6 +187,13 @@ impl<'a> Estimator<'a> {
             _ => self.bounds(condition).map_or(PSEUDO_SHARE, |(_, bounds)| bounds.share()),
         };
         share.clamp(0.0, 1.0)
+    }
+
+    /// Only a side that is a column has a say, since a guess for the other would cap its answer.
+    fn equality_share(&self, a: &Expr, b: &Expr) -> f64 {
+        let sides = [(a, b), (b, a)].into_iter().filter(|(side, _)| self.column(side).is_some());
+        let shares = sides.map(|(column, value)| self.equal_share(column, value));
+        shares.reduce(f64::min).unwrap_or(PSEUDO_LIKE_SHARE)
     }
 
     /// The share of rows in which `column` equals `value`.

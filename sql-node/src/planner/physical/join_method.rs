@@ -92,7 +92,12 @@ impl Builder<'_> {
         };
         let worthwhile = directions().filter_map(|(outer, inner)| {
             let lookup = lookups[outer].as_ref()?;
-            let is_cheaper = lookup.cost < reads[inner] + estimates[inner] * HASH_COST;
+            // Integer keys filter the scan, so that only matches are hashed. That is trusted only
+            // where the size of the table is known.
+            let is_filtered = lookup.values.iter().all(|value| value.ty().is_integer())
+                && underlying_scan(inputs[inner]).is_some_and(|scan| scan.statistics.is_some());
+            let matches = if is_filtered { estimates[outer] * lookup.rows } else { f64::MAX };
+            let is_cheaper = lookup.cost < reads[inner] + estimates[inner].min(matches) * HASH_COST;
             (hinted.is_some() || is_cheaper || is_bounded(outer)).then_some((outer, lookup))
         });
         let mut best = match worthwhile.min_by(|a, b| a.1.cost.total_cmp(&b.1.cost)) {
