@@ -188,7 +188,7 @@ fn make() {
                  where table_name = 'device' and `rows` > 0 order by 1";
     assert_eq!(client.column::<String>(kinds), ["row store", "run"]);
     drop(client);
-    // Stopping flushes nothing, and trims the log's files.
+    // Stopping flushes nothing.
     assert!(cluster.terminate(Node::Serve).success());
     copy_directory(&cluster.data_dir(Node::Serve), target);
     open_copy(target);

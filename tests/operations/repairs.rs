@@ -61,6 +61,41 @@ fn a_damaged_run_is_never_served_and_its_replica_is_rebuilt() {
 }
 
 #[test]
+fn with_one_replica_a_lost_run_fails_only_its_table_until_that_is_dropped() {
+    let cluster = Cluster::serve();
+    let mut client = cluster.connect();
+    for table in ["lost", "sound"] {
+        client.run(&format!("create table {table} (id int primary key, n int)"));
+        client.run(&format!("insert into {table} values (1, 1), (2, 2), (4, 4)"));
+    }
+    client.run("vacuum; update lost set n = 0 where id = 2");
+    let run: u64 = client.value(
+        "select run_id from information_schema.copra_runs where table_name = 'lost' and kind = 'run'",
+    );
+    cluster.kill(Node::Serve);
+    let file = format!("{run:010}.parquet");
+    fs::remove_file(cluster.data_dir(Node::Serve).join("kv-node/runs").join(&file)).unwrap();
+    cluster.restart_all();
+
+    let mut client = cluster.connect();
+    for statement in [
+        "select * from lost where id = 1",
+        "select count(*) from lost",
+        "select sum(n) from lost where n > 100",
+        "select max(id) from lost",
+        "select id from lost limit 1 offset 5",
+        "insert into lost values (3, 3)",
+    ] {
+        let error = client.try_run(statement).expect_err(statement).to_string();
+        assert!(error.contains(&file) && error.contains("is missing"), "{statement}: {error}");
+    }
+    client.run("insert into sound values (3, 3)");
+    assert_eq!(client.value::<u64>("select sum(n) from sound"), 10);
+    client.run("drop table lost; set global gc_life_time = '1s'");
+    wait_for("the lost run to be forgotten", || client.try_run("vacuum full").ok());
+}
+
+#[test]
 fn a_full_disk_refuses_writes_but_not_what_makes_room() {
     let cluster = Cluster::serve();
     fill(&mut cluster.connect(), "counters");
@@ -95,7 +130,7 @@ fn a_node_whose_log_has_lost_acknowledged_writes_does_not_start() {
     let mut bytes = fs::read(&log).unwrap();
     let last = bytes.iter().rposition(|byte| *byte != 0).unwrap();
     // To the log's own recovery this looks like a write that a crash tore.
-    bytes[last - 400..=last].iter_mut().for_each(|byte| *byte ^= 1);
+    bytes[last / 2..=last].iter_mut().for_each(|byte| *byte ^= 1);
     fs::write(&log, bytes).unwrap();
 
     let mut serve = copra();

@@ -1,4 +1,4 @@
-//! What a node stops doing as its disk fills. The Raft log cannot survive a failed write, so a
+//! What a node stops doing as its disk fills. Nothing moves without the Raft log, so a
 //! reserve is kept free, and given up in this order:
 //!
 //! | Free space under | Stops |
@@ -13,6 +13,8 @@ use std::time::Duration;
 
 /// More than a node writes in a millisecond.
 const BYTES_PER_MILLISECOND: u64 = 1 << 20;
+/// The log and the manifests stop at half of this, however small the reserve is.
+const MIN_LAST_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Disk {
     reserve_bytes: u64,
@@ -53,7 +55,7 @@ impl Disk {
 
     /// What is left to the log and the manifests alone.
     pub fn last_bytes(&self) -> u64 {
-        self.reserve_bytes / 8
+        (self.reserve_bytes / 8).max(MIN_LAST_BYTES)
     }
 
     pub fn takes_entries(&self) -> bool {

@@ -72,11 +72,13 @@ impl Replica {
         }
         let admitted = timeout(MAX_WAIT - delay, room).await;
         context.counters.write_delays.record(started.elapsed());
-        admitted.map_err(|_| {
-            context.counters.refused_behind.fetch_add(1, Relaxed);
-            let work = if self.flush_pressure() > 1.0 { "flush" } else { "compact" };
-            Reason::Busy(format!("KV node {} cannot {work} fast enough", context.node))
-        })
+        // Memory also comes free without a flush, as when a replica is deleted.
+        if admitted.is_ok() || self.pressure() <= 1.0 {
+            return Ok(());
+        }
+        context.counters.refused_behind.fetch_add(1, Relaxed);
+        let work = if self.flush_pressure() > 1.0 { "flush" } else { "compact" };
+        Err(Reason::Busy(format!("KV node {} cannot {work} fast enough", context.node)))
     }
 
     /// Zero while both keep up, and over one when writes must stop.

@@ -34,9 +34,12 @@ impl World {
         };
         assert!(matches!(&refusal, Reason::Busy(why) if why.contains(cause)), "{refusal:?}");
         let taken = delays.len();
-        assert!(delays.is_sorted() && delays[taken / 4].is_zero(), "{delays:?}");
-        delays.dedup();
-        assert!(delays.len() > 5, "writes did not slow down gradually: {delays:?}");
+        // The first write waits for an election, and the last few may have waited at the limit.
+        let mut steps = delays[1..].to_vec();
+        steps.truncate(steps.iter().take_while(|delay| delay.as_millis() < 100).count());
+        steps.dedup();
+        let is_gradual = steps.len() > 5 && steps.is_sorted() && delays[taken / 4].is_zero();
+        assert!(is_gradual, "writes did not slow down gradually: {delays:?}");
         taken
     }
 }
