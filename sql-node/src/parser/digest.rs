@@ -112,7 +112,9 @@ impl Writer {
         self.text.push(b')');
         let Some(start) = self.open.pop() else { return };
         let (before, group) = self.text.split_at(start);
-        if before.strip_suffix(b", ").is_some_and(|before| before.ends_with(group)) {
+        let rest = before.strip_suffix(b", ").and_then(|before| before.strip_suffix(group));
+        // After a name, the earlier group is a call's arguments. `VALUE` is no reserved word.
+        if rest.is_some_and(|rest| matches!(rest, [.., b' ' | b'(']) || rest.ends_with(b" value")) {
             self.text.truncate(start - 2);
         }
     }
@@ -158,6 +160,7 @@ mod tests {
             ("select a is null limit 1, 2 for update", "select a is null limit ... for update"),
             ("insert t values (1,null),(-2,-3.5e1)", "insert t values (...)"),
             ("insert t values (1,now()),(2,now())", "insert t values (?, now())"),
+            ("insert t value (1), (2)", "insert t value(?)"),
             ("select f(a), g(a), (a), (b)", "select f(a), g(a), (a), (b)"),
         ];
         for (sql, expected) in cases {
