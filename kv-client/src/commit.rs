@@ -14,6 +14,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use copra_proto::coordinator::GetTimestamps;
@@ -23,6 +24,7 @@ use copra_proto::kv::{
 };
 use copra_proto::metadata::{KeyRange, key_after};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
 
 use crate::leases::Lease;
 use crate::reach::Reach;
@@ -38,6 +40,8 @@ use crate::{KvClient, KvError, LockWait, Result};
 pub(crate) const PREWRITE_BYTES: usize = 7 << 20;
 /// At most what protobuf adds to a mutation's key and value.
 pub(crate) const MUTATION_FRAMING_BYTES: usize = 32;
+/// A region that holds only row locks delays the answer to a commit by at most this.
+const STRAY_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Committer {
     pub client: KvClient,
@@ -65,7 +69,7 @@ struct Progress {
 
 impl Committer {
     /// Goes on if the caller goes away, so that no locks are left behind.
-    pub async fn run(self) -> Result<Timestamp> {
+    pub async fn run(mut self) -> Result<Timestamp> {
         let env = self.client.env().clone();
         env.uninterrupted(async move {
             let progress = Progress::default();
@@ -73,6 +77,9 @@ impl Committer {
                 Err(cause) if progress.undecided.load(Relaxed) => self.force_decision(cause).await,
                 outcome => outcome,
             };
+            if outcome.is_ok() && !self.strays.is_empty() {
+                Box::pin(self.release_strays()).await;
+            }
             if outcome.is_err() || progress.prewrote.load(Relaxed) || !self.strays.is_empty() {
                 let (env, outcome) = (self.client.env().clone(), outcome.clone());
                 env.spawn(async move { self.finish(&outcome, &progress).await });
@@ -80,6 +87,14 @@ impl Committer {
             outcome
         })
         .await
+    }
+
+    /// Before the answer, since nothing tells whoever meets a row lock that its holder has committed.
+    async fn release_strays(&mut self) {
+        let unlock = Unlock { start_ts: self.start_ts, keys: Vec::new() };
+        if timeout(STRAY_PATIENCE, self.client.tell_all(&self.strays, unlock)).await.is_ok() {
+            self.strays = Reach::default();
+        }
     }
 
     fn primary(&self) -> &Bytes {
