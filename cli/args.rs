@@ -205,7 +205,7 @@ pub const DEFAULT_MAX_CONNECTIONS: u32 = 4096;
 
 #[derive(Args)]
 pub struct HttpPort {
-    /// Where /live, /ready, /health and /metrics are served; port 0 takes any free port
+    /// Where the probes, /metrics and a SQL node's dashboard are served; port 0 takes any free port
     #[arg(long, env = "COPRA_HTTP_ADDR", value_name = "ADDR", default_value = ANY_PORT, value_parser = host_port)]
     pub http_addr: String,
 }

@@ -74,11 +74,15 @@ services:
 
   sql-1:
     <<: *sql-node
-    ports: ["127.0.0.1:${COPRA_SQL_1_PORTS-4000-4001}:4000-4001"]
+    ports:
+      - "127.0.0.1:${COPRA_SQL_1_PORTS-4000-4001}:4000-4001"
+      - "127.0.0.1:${COPRA_SQL_1_HTTP_PORT-4080}:4080"
 
   sql-2:
     <<: *sql-node
-    ports: ["127.0.0.1:${COPRA_SQL_2_PORTS-4010-4011}:4000-4001"]
+    ports:
+      - "127.0.0.1:${COPRA_SQL_2_PORTS-4010-4011}:4000-4001"
+      - "127.0.0.1:${COPRA_SQL_2_HTTP_PORT-4090}:4080"
 
 volumes:
   authority:

@@ -20,6 +20,8 @@ COPRA = str(ROOT / os.environ.get("COPRA_BIN", "target/debug/copra"))
 FULL = "COPRA_FULL" in os.environ
 TIMEOUT_SECONDS = 1200 if FULL else 120
 HOST = "127.0.0.1"
+ANY_PORT = f"{HOST}:0"
+CLIENT_PORTS = ["--mysql-addr", ANY_PORT, "--grpc-addr", ANY_PORT]
 
 
 def run(command: list[str], stdin: str = "") -> subprocess.CompletedProcess[str]:
@@ -66,6 +68,12 @@ def query(connection: "pymysql.Connection[Any]", sql: str) -> list[tuple[Any, ..
 class Server:
     mysql_port: int
     grpc_addr: str
+    dashboard: str
+
+    @staticmethod
+    def at(addrs: dict[str, str]) -> "Server":
+        mysql_port = int(addrs["mysql"].rpartition(":")[2])
+        return Server(mysql_port, addrs["grpc"], f"http://{addrs['http']}/")
 
     def client(self, program: str, *arguments: str) -> list[str]:
         """The command line of one of MySQL's or MariaDB's own programs."""
@@ -113,24 +121,31 @@ def json_objects(text: str) -> Iterator[Any]:
 
 
 @contextmanager
-def start(command: str) -> Iterator[Server]:
-    """Run `copra serve` or `copra playground` on ports that the system picks."""
-    ports = ["--mysql-addr", f"{HOST}:0", "--grpc-addr", f"{HOST}:0"]
-    with (
-        tempfile.TemporaryDirectory() as data_dir,
-        # Leaving this block closes the server's input, which stops it.
-        subprocess.Popen(
-            [COPRA, command, "--data-dir", data_dir, "--exit-with-stdin", *ports],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as process,
-    ):
+def launch(
+    command: str, *flags: str
+) -> Iterator[tuple["subprocess.Popen[str]", dict[str, str]]]:
+    """Run one server, and give its process and the addresses that it announces."""
+    # Leaving this block closes the server's input, which stops it.
+    with subprocess.Popen(
+        [COPRA, command, "--exit-with-stdin", *flags],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
         assert process.stdout is not None
         line = process.stdout.readline()
         assert line.startswith(f"copra {command} listening:"), "it did not start"
-        addrs = dict(word.split("=") for word in line.split() if "=" in word)
-        yield Server(int(addrs["mysql"].rpartition(":")[2]), addrs["grpc"])
+        yield process, dict(word.split("=") for word in line.split() if "=" in word)
+
+
+@contextmanager
+def start(command: str) -> Iterator[Server]:
+    """Run `copra serve` or `copra playground` on ports that the system picks."""
+    with (
+        tempfile.TemporaryDirectory() as data_dir,
+        launch(command, "--data-dir", data_dir, *CLIENT_PORTS) as (_, addrs),
+    ):
+        yield Server.at(addrs)
 
 
 @dataclass(frozen=True)

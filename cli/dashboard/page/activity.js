@@ -86,13 +86,18 @@ function draw(chart) {
     plot.append(shape("text", { class: "quiet", ...middle }, "No statements in this period"));
   }
   for (const { key, colour } of chart.lines.filter(({ key }) => points.some((point) => point[key]))) {
-    // An idle moment has no latency and breaks the line. `h0` leaves a dot for a lone point.
-    const moves = points.map((point, index) => {
-      if (point[key] === null) return "";
-      const place = `${x(point.at_ms).toFixed(1)},${y(point[key]).toFixed(1)}`;
-      return index > 0 && points[index - 1][key] !== null ? `L${place}` : `M${place}h0`;
+    // An idle moment has no latency and breaks the line, which can leave a point on its own.
+    const has = (index) => (points[index]?.[key] ?? null) !== null;
+    const paint = { "--colour": `var(${colour})` };
+    let moves = "";
+    points.forEach((point, index) => {
+      if (!has(index)) return;
+      const [cx, cy] = [x(point.at_ms).toFixed(1), y(point[key]).toFixed(1)];
+      moves += `${has(index - 1) ? "L" : "M"}${cx},${cy}`;
+      if (has(index - 1) || has(index + 1)) return;
+      plot.append(shape("circle", { class: "dot", cx, cy, r: 3, ...paint }));
     });
-    plot.append(shape("path", { class: "line", d: moves.join(""), "--colour": `var(${colour})` }));
+    plot.append(shape("path", { class: "line", d: moves, ...paint }));
   }
 
   const cursor = shape("line", { class: "cursor", y1: MARGIN.top, y2: bottom });

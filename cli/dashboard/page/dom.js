@@ -45,11 +45,18 @@ export function table(columns, rows) {
     element("tbody", {}, rows.map(line)));
 }
 
-/** Whether replacing a node's content would take away the reader's selection or keyboard focus. */
-export function isInUse(node) {
+/** Whether replacing a node's content would take away text that the reader has selected. */
+export function hasSelection(node) {
   const selection = getSelection();
-  const hasFocus = node.querySelector(":focus-visible") !== null;
-  return hasFocus || (!selection.isCollapsed && node.contains(selection.anchorNode));
+  return !selection.isCollapsed && node.contains(selection.anchorNode);
+}
+
+/** Runs `redraw`, and gives the focus back to the new element that has the same `data-key`. */
+export function keepingFocus(redraw) {
+  const { key } = document.activeElement.dataset;
+  redraw();
+  const keyed = [...document.querySelectorAll("[data-key]")];
+  keyed.find((node) => node.dataset.key === key)?.focus({ preventScroll: true });
 }
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });

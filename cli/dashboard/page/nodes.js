@@ -1,7 +1,7 @@
 // The cluster's health in a few figures, its coordinators and its KV nodes.
 
 import {
-  byId, bytes, counted, element, empty, isInUse, meter, span, swatch, table, tile, whole,
+  byId, bytes, counted, element, empty, hasSelection, meter, span, swatch, table, tile, whole,
 } from "./dom.js";
 
 const COLOURS = 8;
@@ -25,7 +25,7 @@ export function showNodes(cluster) {
     tile("Regions", whole(cluster.regions), replication + moving, short > 0 ? "bad" : ""),
     tile("Data", bytes(total("size_bytes")), "over all replicas"),
   );
-  if (isInUse(byId("nodes"))) return;
+  if (hasSelection(byId("nodes"))) return;
 
   byId("coordinators").replaceChildren(
     element("li", { class: "muted" }, coordinators.length === 1 ? "Coordinator" : "Coordinators"),

@@ -1,7 +1,7 @@
 // The map: a strip for each table, with a square for each region that holds some of its keys.
 // Strips are canvases, because an element for each of 100,000 regions would stall the page.
 
-import { byId, bytes, counted, element, empty, span, swatch, whole } from "./dom.js";
+import { byId, bytes, counted, element, empty, keepingFocus, span, swatch, whole } from "./dom.js";
 import { nodeColour } from "./nodes.js";
 
 const STRIPS_AT_FIRST = 12;
@@ -9,6 +9,8 @@ const MORE_STRIPS = 50;
 const NAMES_SHOWN = 2;
 /** The distance between squares, for a strip of up to so many regions. */
 const PITCHES = [[150, 22], [600, 14], [2500, 10], [20_000, 6], [Infinity, 4]];
+/** Larger squares have round corners and room for a mark. */
+const LARGEST_PLAIN_SIDE = 8;
 const HINT = "Point at a region, or use the arrow keys in a strip, to see its replicas.";
 const STATES = {
   under_replicated: { name: "under-replicated", colour: "--bad" },
@@ -41,10 +43,18 @@ export function showRegions(answer) {
 }
 
 function render() {
-  if (!map || byId("region-map").clientWidth === 0) return;
-  const focused = document.activeElement.dataset.key;
-  renderLegend();
+  const holder = byId("region-map");
+  if (!map || holder.clientWidth === 0) return;
+  // Strips are measured while still empty, which would scroll the page if the map shrank.
+  holder.style.setProperty("--held-height", `${holder.offsetHeight}px`);
+  keepingFocus(() => {
+    renderLegend();
+    renderStrips();
+  });
+  holder.style.removeProperty("--held-height");
+}
 
+function renderStrips() {
   const wanted = byId("table-filter").value.trim().toLowerCase();
   const matching = (strip) => strip.tables.filter((name) => name.toLowerCase().includes(wanted));
   const found = strips.filter((strip) =>
@@ -65,8 +75,6 @@ function render() {
   shown.forEach((strip, index) => paint(strip, rows[index].lastChild, width));
   const strip = shown.find(({ key }) => key === chosen?.key);
   choose(strip, strip?.regions.findIndex(({ id }) => id === chosen.id));
-  const keyed = [...byId("regions").querySelectorAll("[data-key]")];
-  keyed.find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
 }
 
 function renderLegend() {
@@ -135,20 +143,22 @@ function paint(strip, holder, width) {
     ...map.nodes.map((id, position) => [id, value(nodeColour(position))]),
     ...[...Object.values(STATES), LEADERLESS].map((kind) => [kind, value(kind.colour)]),
   ]);
+  const hasTrouble = strips.some(({ short }) => short > 0);
   const context = canvas.getContext("2d");
   context.scale(scale, scale);
   context.strokeStyle = value("--card");
   context.lineWidth = side / 8;
   regions.forEach((region, index) => {
     const [x, y] = place(index);
-    // Beside regions in trouble, the sound ones recede.
-    const recedes = spotlit === null ? strip.short > 0 && !isShort(region) : region.leader !== spotlit;
+    // While any region is in trouble, the sound ones recede.
+    const recedes = spotlit === null ? hasTrouble && !isShort(region) : region.leader !== spotlit;
     context.globalAlpha = recedes ? 0.3 : 1;
     context.fillStyle = fills.get(kindOf(region) ?? region.leader);
+    if (side <= LARGEST_PLAIN_SIDE) return context.fillRect(x, y, side, side);
     context.beginPath();
     context.roundRect(x, y, side, side, side / 6);
     context.fill();
-    if (isShort(region) && side > 8) {
+    if (isShort(region)) {
       // A cross, for those who cannot tell the colours apart.
       const [near, far] = [side * 0.3, side * 0.7];
       context.stroke(new Path2D(

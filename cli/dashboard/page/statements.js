@@ -2,18 +2,20 @@
 
 import { call } from "./api.js";
 import {
-  byId, clock, counted, duration, element, empty, isInUse, meter, notice, span, table, whole,
+  byId, clock, counted, duration, element, empty, hasSelection, keepingFocus, meter, notice, span,
+  table, whole,
 } from "./dom.js";
 import { drawPlan } from "./plan.js";
 
 const drawn = new Map();
 
-/** Redraws a list if it has changed, unless the reader is in the middle of using it. */
+/** Redraws a list if it has changed, unless the reader has selected some of it. */
 function update(id, rows, columns, whenEmpty) {
   const content = JSON.stringify(rows);
-  if (drawn.get(id) === content || isInUse(byId(id))) return;
+  if (drawn.get(id) === content || hasSelection(byId(id))) return;
   drawn.set(id, content);
-  byId(id).replaceChildren(rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
+  const list = rows.length > 0 ? table(columns, rows) : empty(...whenEmpty);
+  keepingFocus(() => byId(id).replaceChildren(list));
 }
 
 const source = ({ user, database }) => (database ? `${user} in ${database}` : user);
@@ -34,7 +36,8 @@ export function showTopStatements(summaries) {
 
 export function showSlowQueries(queries) {
   const opener = (row) =>
-    element("button", { type: "button", click: () => open(row.id) }, row.has_plan ? "Plan" : "Details");
+    element("button", { type: "button", "data-key": `query ${row.id}`, click: () => open(row.id) },
+      row.has_plan ? "Plan" : "Details");
   update("slow-list", queries, [
     ["Statement", "statement", statement],
     ["Started", "figure", (row) => startedAt(row.started_micros / 1000)],
