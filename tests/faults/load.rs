@@ -12,6 +12,8 @@ use super::session::SqlSession;
 use crate::support::{Client, Cluster, wait_for};
 use crate::workloads::{ACCOUNTS, Contents, LIST_KEYS, OPENING_BALANCE, Workload, parse_numbers};
 
+pub const TABLES: [&str; 6] = ["lists", "journals", "arrays", "accounts", "ledger", "registers"];
+
 /// What a session does in one step.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
@@ -48,7 +50,7 @@ impl Load {
     }
 
     pub fn reset_tables(client: &mut Client) {
-        for table in ["lists", "journals", "arrays", "accounts", "ledger", "registers"] {
+        for table in TABLES {
             client.run(&format!("delete from {table}"));
         }
         let rows: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, {OPENING_BALANCE})")).collect();

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 
 use super::connection::{Connection, Sql};
 use super::fault::{Fault, Role};
-use super::load::Load;
+use super::load::{Load, TABLES};
 use super::network::{Lane, Network};
 use super::stage::{SPARE, Stage};
 use crate::support::{Client, Node, Reply, wait_for, wait_until};
@@ -26,6 +26,8 @@ const STRANDING: Duration = Duration::from_millis(2500);
 const SERVE_PAUSE: Duration = Duration::from_millis(1200);
 /// Time for the calls whose replies are held to take effect.
 const REPLY_DELAY: Duration = Duration::from_millis(100);
+/// One transaction over four regions.
+const PROBE: &str = "update probes set writes = writes + 1";
 const JUMP_SECONDS: [i64; 4] = [2, 30, 3600, 86_400];
 
 pub struct Nemesis<'a> {
@@ -62,7 +64,9 @@ impl<'a> Nemesis<'a> {
             self.disturb(fault);
             let ended = Instant::now();
             self.nodes.iter().for_each(|node| self.stage.cluster.restart(*node));
-            (0..self.stage.cluster.sql_nodes()).for_each(|sql_node| self.write_through(sql_node));
+            for sql_node in 0..self.stage.cluster.sql_nodes() {
+                self.run(sql_node, PROBE);
+            }
             ended.elapsed()
         };
         self.stage.start(&self.nodes);
@@ -88,7 +92,7 @@ impl<'a> Nemesis<'a> {
             _ => self.network().cut(Lane::between(&[victim], &self.all_but(&[victim]))),
         }
         let lost = Instant::now();
-        self.write_through(usize::from(victim == Node::Sql(0)));
+        self.resume_without(victim);
         let outage = lost.elapsed();
         if role == Role::Coordinator {
             wait_until("another coordinator to lead", || {
@@ -134,7 +138,7 @@ impl<'a> Nemesis<'a> {
                     sleep(REPLY_DELAY);
                     self.network().reset_cut_connections();
                     self.network().heal();
-                    self.run(0, "update probes set writes = writes + 1");
+                    self.run(0, PROBE);
                 }
             }
             Fault::ClocksForward => self.jump_clocks(true),
@@ -237,13 +241,18 @@ impl<'a> Nemesis<'a> {
         victim
     }
 
-    /// Commits to every region of `probes`, and then locks each account, which a lost SQL node may
-    /// have left locked.
-    fn write_through(&self, sql_node: usize) {
+    /// Returns once every region has a leader, and no lock of the victim's stands in the way.
+    fn resume_without(&self, victim: Node) {
+        let counts = TABLES.map(|table| format!("(select count(*) from {table})"));
+        let mut statements = vec![PROBE.to_owned(), format!("select {}", counts.join(", "))];
+        if let Node::Sql(_) = victim {
+            // One at a time, which cannot deadlock.
+            let lock = |id| format!("select balance from accounts where id = {id} for update");
+            statements.extend((0..ACCOUNTS).map(lock));
+        }
+        let sql_node = usize::from(victim == Node::Sql(0));
         let mut connection = Connection::new(&self.stage.cluster, sql_node);
-        let lock = |id| format!("select balance from accounts where id = {id} for update");
-        let write = "update probes set writes = writes + 1".to_owned();
-        for sql in [write].into_iter().chain((0..ACCOUNTS).map(lock)) {
+        for sql in statements {
             wait_for("writes to resume", || connection.run(&sql).ok());
         }
     }

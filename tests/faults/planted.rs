@@ -204,7 +204,7 @@ fn the_bank_checker_catches_its_bugs() {
         (Bug::RollBack, "is lost"),
         (Bug::DenyCommit, "is in the ledger"),
         (Bug::SplitTransfer, "wrong total"),
-        (Bug::AddWithoutLock, "wrong total"),
+        (Bug::AddWithoutLock, "but the ledger gives"),
     ];
     assert_caught(Work::Bank, &bugs);
 }
