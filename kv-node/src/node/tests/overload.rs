@@ -34,8 +34,8 @@ impl World {
         };
         assert!(matches!(&refusal, Reason::Busy(why) if why.contains(cause)), "{refusal:?}");
         let taken = delays.len();
-        // The first write waits for an election, and the last few may have waited at the limit.
-        let mut steps = delays[1..].to_vec();
+        // The last few may have waited at the limit.
+        let mut steps = delays.rsplit(Duration::is_zero).next().unwrap().to_vec();
         steps.truncate(steps.iter().take_while(|delay| delay.as_millis() < 100).count());
         steps.dedup();
         let is_gradual = steps.len() > 5 && steps.is_sorted() && delays[taken / 4].is_zero();
