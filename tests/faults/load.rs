@@ -1,4 +1,4 @@
-//! The four workloads over one database.
+//! All the workloads over one database.
 
 use futures::FutureExt;
 use rand::Rng;
@@ -6,6 +6,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::arrays::Arrays;
 use super::connection::{Connection, Sql};
+use super::defaults::Defaults;
 use super::history::{LANE_WIDTH, LANES};
 use super::registers::Registers;
 use super::session::SqlSession;
@@ -23,6 +24,7 @@ pub enum Work {
     /// Never stuck behind a write, so it goes on asking a leader that has lost its majority.
     RegisterReads,
     Arrays,
+    Defaults,
 }
 
 #[derive(Default)]
@@ -30,6 +32,7 @@ pub struct Load {
     transactions: Workload,
     registers: Registers,
     arrays: Arrays,
+    defaults: Defaults,
 }
 
 fn block_on<T>(steps: impl Future<Output = T>) -> T {
@@ -46,6 +49,8 @@ impl Load {
         client.run("create table accounts (id int primary key, balance bigint not null)");
         client.run("create table ledger (id int primary key, payer int, payee int, amount int)");
         client.run("create table registers (id int primary key, value bigint not null)");
+        client.run("create table marks (id int primary key, mark bigint not null default 0)");
+        client.run("insert into marks values (0, 0)");
         Self::reset_tables(client);
     }
 
@@ -85,11 +90,12 @@ impl Load {
             Work::Lists => block_on(self.transactions.lists.step(session, random)),
             Work::Registers => self.registers.step(&mut session.sql, random),
             Work::RegisterReads => self.registers.read(&mut session.sql, random),
+            Work::Defaults => self.defaults.step(&mut session.sql, random),
             Work::Arrays => self.arrays.step(&mut session.sql, random),
         }
     }
 
-    /// The acknowledged writes of each workload.
+    /// The acknowledged writes of each workload that writes rows.
     pub fn commits(&self) -> [usize; 4] {
         let Workload { bank, lists } = &self.transactions;
         [bank.commits(), lists.commits(), self.registers.commits(), self.arrays.commits()]
@@ -100,6 +106,7 @@ impl Load {
         let mut session = SqlSession::new(Connection::new(cluster, 0));
         let contents = wait_for("the contents", || block_on(Contents::read(&mut session)).ok());
         self.transactions.check(&contents)?;
+        self.defaults.check()?;
         let mut cells = |sql| {
             let rows = wait_for(sql, || session.sql.run(sql).ok()).rows.into_iter();
             rows.map(|row| (row[0].parse::<u64>().unwrap(), parse_numbers::<u64>(&row[1])))
@@ -110,13 +117,14 @@ impl Load {
     }
 
     pub fn summary(&self) -> String {
-        let Self { transactions: Workload { bank, lists }, registers, arrays } = self;
+        let Self { transactions: Workload { bank, lists }, registers, arrays, defaults } = self;
         let reads = [bank.snapshots(), lists.snapshots(), registers.reads(), arrays.reads()];
         let mut text = format!("{:<28}{:>8}{:>12}\n", "workload", "commits", "snapshots");
         let names = ["bank", "lists", "registers", "arrays"];
         for ((name, commits), reads) in names.into_iter().zip(self.commits()).zip(reads) {
             text += &format!("{name:<28}{commits:>8}{reads:>12}\n");
         }
+        text += &format!("{:<28}{:>8}{:>12}\n", "defaults", defaults.changes(), defaults.reads());
         let in_doubt = registers.in_doubt() + arrays.in_doubt();
         text + &format!("{in_doubt} writes of registers and arrays had an unknown outcome\n")
     }

@@ -1,8 +1,9 @@
-//! Four workloads through SQL on real processes, under faults. See `docs/testing.md`.
+//! Workloads through SQL on real processes, under faults. See `docs/testing.md`.
 
 mod arrays;
 mod connection;
 mod cuts;
+mod defaults;
 mod fault;
 mod history;
 mod load;
@@ -32,8 +33,15 @@ use crate::support::{Topology, wait_until};
 use crate::workloads::setting;
 
 /// Each has a session on each of two SQL nodes, or two on `serve`.
-const SESSIONS: [Work; 6] =
-    [Work::Bank, Work::Lists, Work::Lists, Work::Registers, Work::RegisterReads, Work::Arrays];
+const SESSIONS: [Work; 7] = [
+    Work::Bank,
+    Work::Lists,
+    Work::Lists,
+    Work::Registers,
+    Work::RegisterReads,
+    Work::Arrays,
+    Work::Defaults,
+];
 /// So small that regions flush, compact and split by themselves.
 const SMALL_REGIONS: [&str; 4] = ["--region-size", "64KiB", "--row-store-budget", "256KiB"];
 /// How much of each workload shows that the cluster has got over a fault.
@@ -98,7 +106,7 @@ impl Run<'_> {
     fn work(&self, work: Work, sql_node: usize, mut random: ChaCha8Rng) {
         let _stop = StopOnDrop(&self.stopping);
         let mut session = SqlSession::new(Connection::new(&self.stage.cluster, sql_node));
-        let rest_micros = setting("COPRA_FAULT_REST_MS", 80) * 1000;
+        let rest_micros = setting("COPRA_FAULT_REST_MS", 100) * 1000;
         while !self.stopping.load(SeqCst) {
             self.load.step(work, &mut session, &mut random);
             thread::sleep(Duration::from_micros(random.random_range(0..=2 * rest_micros)));

@@ -38,6 +38,8 @@ enum Bug {
     RetryBlindly,
     /// Acknowledges a write before sending it, and lets the next overtake it.
     WriteBehind,
+    /// Acknowledges a change of schema, and does not make it.
+    SkipAlter,
 }
 
 struct Planted<'a> {
@@ -122,6 +124,7 @@ impl Planted<'_> {
                     Ok(Reply::default())
                 }
             },
+            Bug::SkipAlter if sql.starts_with("alter") => Ok(Reply::default()),
             _ => self.connection.run(sql),
         }
     }
@@ -237,4 +240,9 @@ fn the_array_checker_catches_its_bugs() {
         (Bug::WriteBehind, "out of order"),
     ];
     assert_caught(Work::Arrays, &bugs);
+}
+
+#[test]
+fn the_default_checker_catches_a_stale_schema() {
+    assert_caught(Work::Defaults, &[(Bug::SkipAlter, "went back")]);
 }

@@ -79,7 +79,12 @@ impl Registers {
 
     pub fn read(&self, sql: &mut dyn Sql, random: &mut ChaCha8Rng) {
         let (key, began) = (self.history.pick(random), self.history.now());
-        let select = "select value from registers where id = ?";
+        // A read of one key takes no timestamp, and must agree with those that do.
+        let select = match random.random_range(0..6) {
+            0 => "select value from registers where id in (?, -1)",
+            1 => "select value from registers where id + 0 = ?",
+            _ => "select value from registers where id = ?",
+        };
         if let Ok(reply) = sql.run_with(random.random(), select, &[key.into()]) {
             let value = reply.rows.first().map_or(ABSENT, |row| row[0].parse().unwrap());
             self.history.record(key, began, self.history.now(), Op::Read(value));

@@ -50,6 +50,12 @@ impl<S: Sql> Session for SqlSession<S> {
     }
 
     async fn read(&mut self, keys: &[u64]) -> Attempt<Vec<Vec<u64>>> {
+        if let [key] = keys {
+            // As plain as can be, so that outside a transaction it takes no snapshot.
+            let select = format!("select items from {} where id = {key}", tables_of(keys)[0]);
+            let rows = self.sql.run(&select)?.rows;
+            return Ok(vec![rows.first().map_or(Vec::new(), |row| parse_numbers(&row[0]))]);
+        }
         let ids: Vec<_> = keys.iter().map(u64::to_string).collect();
         let found = self.lists(&tables_of(keys), &format!("where id in ({})", ids.join(", ")))?;
         Ok(keys.iter().map(|key| found.get(key).cloned().unwrap_or_default()).collect())
