@@ -30,6 +30,19 @@ debian_tools() {
     fi
 }
 
+# debian_programs PACKAGE: unpacks a package once and puts its programs on the PATH. Installing it
+# would start its service.
+debian_programs() {
+    local prefix="$cache/debian-$1"
+    if [[ ! -e "$prefix/.installed" ]]; then
+        rm -rf "$prefix"
+        mkdir -p "$prefix"
+        apt-cache show "$1" >/dev/null 2>&1 || apt-get update --quiet
+        (cd "$prefix" && apt-get download --quiet "$1" && dpkg --extract ./*.deb . && touch .installed)
+    fi
+    PATH="$prefix/usr/bin:$PATH"
+}
+
 python_tools() {
     local venv="$cache/venv"
     if ! cmp -s .ci/requirements.txt "$venv/.installed" || [[ ! -x "$venv/bin/python" ]]; then
