@@ -11,6 +11,7 @@ mod http;
 mod import;
 mod listeners;
 mod logging;
+mod memory;
 mod metrics;
 mod playground;
 mod roles;
@@ -29,10 +30,8 @@ use tokio_util::sync::CancellationToken;
 use crate::args::{Cli, Command};
 use crate::logging::LogFormat;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    memory::avoid_huge_pages();
     let cli = Cli::parse();
     // The demo's output is a story, which its own progress notes would interrupt.
     let default_filter =
@@ -42,6 +41,7 @@ fn main() -> ExitCode {
 
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(copra_sql_node::STACK_BYTES)
+        .on_thread_park(memory::collect_now_and_then)
         .enable_all()
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {

@@ -37,7 +37,10 @@ fn on_data(server: &mut Server, column: &mut Column, options: &Options) -> Resul
     };
     loans::load(&mut server.connect()?, &mut rng, &keys)?;
     check(server)?;
-    record_rest(server, "after loading and scanning the loans", column, options)?;
+    record_memory(server, "straight after loading and scanning the loans", column)?;
+    sleep(Duration::from_secs(options.long_idle_seconds.saturating_sub(2 * options.idle_seconds)));
+    let when = format!("{} s later", options.long_idle_seconds.max(2 * options.idle_seconds));
+    record_rest(server, &when, column, options)?;
 
     server.restart(options)?;
     column.note("Start on the loans", Figure::time(server.startup));

@@ -85,6 +85,9 @@ struct Options {
     /// An idle server is left alone for this long, and then measured for as long
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(1..))]
     idle_seconds: u64,
+    /// How long `serve` is left alone after work, in all; it keeps its caches for a minute
+    #[arg(long, default_value_t = 80)]
+    long_idle_seconds: u64,
     /// A statement fails after this many seconds
     #[arg(long, default_value_t = 300)]
     timeout_seconds: u64,

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::KvNodeConfig;
+use super::activity::Activity;
 use super::disk::Disk;
 use super::statistics::Counters;
 use crate::storage::Storage;
@@ -37,6 +38,7 @@ pub(crate) struct Context {
     pub safe_point: AtomicU64,
     pub disk: Disk,
     pub counters: Counters,
+    pub activity: Activity,
     /// It is giving its regions away before it stops.
     pub stopping: AtomicBool,
     /// Cancelled when the node stops or fails.

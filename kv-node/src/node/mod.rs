@@ -1,5 +1,6 @@
 //! Starting and stopping a KV node.
 
+mod activity;
 mod context;
 mod disk;
 mod heartbeat;
@@ -174,6 +175,7 @@ impl KvNode {
             storage,
             meta,
             regions_changed: Default::default(),
+            activity: Default::default(),
             flush_wanted: Default::default(),
             flushed: Default::default(),
             safe_point: Default::default(),

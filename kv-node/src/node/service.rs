@@ -22,6 +22,7 @@ pub(super) struct Service(pub Arc<Replicas>);
 #[async_trait]
 impl KvService for Service {
     async fn call(&self, Request { target, body, .. }: Request) -> Result<Response, RpcError> {
+        self.0.context.activity.note_call();
         let outcome = match self.find(target) {
             // A panic may have struck after a proposal, so the caller must not count on either outcome.
             Ok(replica) => AssertUnwindSafe(self.dispatch(replica, body))
@@ -34,6 +35,7 @@ impl KvService for Service {
     }
 
     fn coprocess(&self, task: Task) -> PageStream {
+        self.0.context.activity.note_cop_task();
         let service = self.clone();
         let (guide, target) = (self.clone(), task.target);
         let start = async move { Ok(service.find(target)?.coprocess(task).await?) };

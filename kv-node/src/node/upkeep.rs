@@ -10,8 +10,9 @@ use copra_proto::coordinator::ReportWait;
 use copra_proto::ids::RegionId;
 use copra_proto::kv::Unlock;
 use copra_replication::Fatal;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use super::activity::{self, Pace};
 use super::scrub;
 use crate::region::{Replica, Replicas};
 use crate::storage::Compaction;
@@ -48,6 +49,7 @@ pub(super) fn start(replicas: &Arc<Replicas>) {
     let context = &replicas.context;
     context.storage.keep_free(context.disk.last_bytes());
     context.spawn(scrub::run(context.clone()));
+    context.spawn(activity::release_cache_when_idle(context.clone()));
     context.spawn(flush(replicas.clone()));
     context.spawn(compact(replicas.clone()));
     context.spawn(split(replicas.clone()));
@@ -60,8 +62,13 @@ async fn flush(replicas: Arc<Replicas>) {
     let context = &replicas.context;
     let mut unflushed_since = BTreeMap::<RegionId, Instant>::new();
     let mut setbacks = Setbacks::default();
+    let mut pace = Pace::new(FLUSH_CHECK_INTERVAL);
     loop {
-        let _ = timeout(FLUSH_CHECK_INTERVAL, context.flush_wanted.notified()).await;
+        tokio::select! {
+            biased;
+            () = context.flush_wanted.notified() => {}
+            () = pace.pause(context) => {}
+        }
         let sized = replicas.all().into_iter().map(|replica| (replica.row_store_bytes(), replica));
         let mut unflushed: Vec<_> =
             sized.filter(|(bytes, replica)| *bytes > 0 || replica.owes_flush()).collect();
@@ -86,6 +93,7 @@ async fn flush(replicas: Arc<Replicas>) {
 
 async fn compact(replicas: Arc<Replicas>) {
     let mut setbacks = Setbacks::default();
+    let mut pace = Pace::new(COMPACTION_CHECK_INTERVAL);
     loop {
         let mut worked = false;
         for replica in replicas.all() {
@@ -99,7 +107,7 @@ async fn compact(replicas: Arc<Replicas>) {
             }
         }
         if !worked {
-            sleep(COMPACTION_CHECK_INTERVAL).await;
+            pace.pause(&replicas.context).await;
         }
     }
 }
@@ -123,8 +131,9 @@ async fn compact_once(replicas: &Replicas, replica: &Replica, setbacks: &mut Set
 async fn split(replicas: Arc<Replicas>) {
     let limit = replicas.context.config.region_bytes;
     let mut found_small_at = BTreeMap::<RegionId, u64>::new();
+    let mut pace = Pace::new(SPLIT_CHECK_INTERVAL);
     loop {
-        sleep(SPLIT_CHECK_INTERVAL).await;
+        pace.pause(&replicas.context).await;
         for replica in replicas.all() {
             let (id, applied) = (replica.region.id, replica.applied());
             if replica.group.leading_term().is_none() || found_small_at.get(&id) == Some(&applied) {

@@ -36,6 +36,7 @@ impl StateMachine for Machine {
 
     async fn apply(&mut self, index: u64, data: Bytes) -> Result<Self::Reply, Fatal> {
         let replica = self.replica.clone();
+        replica.context.activity.note_entry();
         let env = &self.replica.context.env;
         let large = data.len() > INLINE_ENTRY_BYTES;
         let command = match large {

@@ -163,6 +163,11 @@ impl PageCache {
         self.deltas.insert(key, Weighed { bytes, value });
     }
 
+    pub fn clear(&self) {
+        self.pieces.clear();
+        self.deltas.clear();
+    }
+
     pub fn bytes(&self) -> u64 {
         self.pieces.weight() + self.deltas.weight()
     }

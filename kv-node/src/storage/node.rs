@@ -118,6 +118,10 @@ impl Storage {
         Some(Export::new(vec![self.claims.lock().get(&file)?.run.clone()?]))
     }
 
+    pub fn empty_cache(&self) {
+        self.resources.cache.clear();
+    }
+
     /// Memory held by the cache.
     pub fn cache_bytes(&self) -> u64 {
         self.resources.cache.bytes()

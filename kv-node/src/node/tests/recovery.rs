@@ -150,3 +150,19 @@ async fn a_commit_that_cannot_reach_its_region_says_whether_it_might_have_happen
     assert!(matches!(unanswered.commit().await, Err(KvError::OutcomeUnknown(_))));
     assert!(matches!(refused.commit().await, Err(KvError::Unavailable(_))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_cache_is_kept_under_a_trickle_of_work_and_emptied_when_that_ends() {
+    let world = World::new().await;
+    world.write(&[("a", "1")]).await;
+    world.client.flush(KeyRange::all(), false).await.unwrap();
+    assert_eq!(world.contents().await, "a=1");
+    for _ in 0..3 {
+        tokio::time::sleep(Duration::from_secs(40)).await;
+        assert!(world.node.statistics().cache_bytes > 0);
+        world.write(&[("z", "2")]).await;
+    }
+    tokio::time::sleep(Duration::from_secs(70)).await;
+    assert_eq!(world.node.statistics().cache_bytes, 0);
+    assert_eq!(world.contents().await, "a=1 z=2");
+}
