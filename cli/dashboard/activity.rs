@@ -53,12 +53,12 @@ pub(super) async fn series(
     Path(seconds): Path<u32>,
 ) -> Json<Value> {
     let intervals = seconds as usize / SAMPLE_SECONDS as usize;
-    let points = points(&*dashboard.history.0.lock().await, intervals);
+    let samples = dashboard.history.0.lock().await;
     let statistics = inspector.statistics();
     Json(json!({
         "sessions": statistics.open_connections,
         "uptime_seconds": statistics.uptime.as_secs(),
-        "points": points,
+        "points": points(&samples, intervals),
     }))
 }
 

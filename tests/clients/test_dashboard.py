@@ -14,18 +14,20 @@ from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 from servers import (
     ANY_PORT,
     CLIENT_PORTS,
+    COPRA,
     HOST,
     TIMEOUT_SECONDS,
     Server,
     launch,
+    output,
     query,
     start,
 )
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 # To the browser, this name is the test's own machine, and no other name exists.
-REBOUND = "rebound.example"
-RESOLVER = f"MAP {REBOUND} {HOST}, MAP * ~NOTFOUND, EXCLUDE {HOST}"
+NAME = "db.example"
+RESOLVER = f"MAP {NAME} {HOST}, MAP * ~NOTFOUND, EXCLUDE {HOST}"
 
 expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
 
@@ -221,9 +223,22 @@ def test_another_site_gets_nothing(
         assert followed.value.status == 403
         site.shutdown()
 
-        page.goto(server.dashboard.replace(HOST, REBOUND))
+        page.goto(server.dashboard.replace(HOST, NAME))
         expect(page.locator("#notices")).to_contain_text("only to an IP address")
         expect(page.locator("#sign-in")).to_be_hidden()
+
+
+def test_under_tls_the_node_may_have_a_name(browser: Browser, tmp_path: Path) -> None:
+    certs = ["--certs-dir", str(tmp_path / "certs")]
+    output([COPRA, "certs", *certs, "--host", NAME])
+    flags = [*certs, "--data-dir", str(tmp_path / "data"), *CLIENT_PORTS]
+    with (
+        launch("serve", *flags) as (_, addrs),
+        # The browser does not know the new authority.
+        browser.new_page(ignore_https_errors=True) as page,
+    ):
+        page.goto(f"https://{addrs['http'].replace(HOST, NAME)}/")
+        expect(explain(page, "select 1").locator(".root").first).to_be_visible()
 
 
 def test_the_map_holds_ten_thousand_regions(page: Page) -> None:
