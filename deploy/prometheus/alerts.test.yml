@@ -56,12 +56,18 @@ tests:
     input_series:
       - {series: 'copra_coordinator_is_leader{job="copra", instance="a"}', values: 1x29 0x30}
       - {series: 'copra_coordinator_is_leader{job="copra", instance="b"}', values: 0x60}
+      - {series: 'up{job="copra", instance="a"}', values: 1x60}
+      - {series: 'copra_coordinator_is_leader{job="copra-gone", instance="c"}', values: 1x29 stale}
+      - {series: 'up{job="copra-gone", instance="c"}', values: 1x29 0x30}
     alert_rule_test:
       - {alertname: CopraNoCoordinatorLeader, eval_time: 29m, exp_alerts: []}
       - alertname: CopraNoCoordinatorLeader
         eval_time: 59m
         exp_alerts:
           - exp_labels: {job: copra, severity: critical}
+            exp_annotations:
+              summary: No coordinator leads, so statements fail. Bring most of them back.
+          - exp_labels: {job: copra-gone, severity: critical}
             exp_annotations:
               summary: No coordinator leads, so statements fail. Bring most of them back.
 

@@ -30,7 +30,8 @@ groups:
           summary: A process is near its limit on open files. Raise the hard limit.
 
       - alert: CopraNoCoordinatorLeader
-        expr: max by (job) (copra_coordinator_is_leader) == 0
+        # A coordinator that is down has no series to be 0.
+        expr: max by (job) (up{job=~"copra.*"}) unless max by (job) (copra_coordinator_is_leader) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
