@@ -44,7 +44,7 @@ pub(super) enum Body {
     Chunk(Vec<ChunkPage>),
     /// A chunk made for one read, so that nothing about it is worth caching.
     Excerpt(Vec<ChunkPage>),
-    Run(RunFile),
+    Run(Box<RunFile>),
     /// Another part's pages, at other timestamps.
     Retimed(Arc<Part>, Retime),
 }

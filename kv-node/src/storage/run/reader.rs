@@ -131,7 +131,7 @@ impl RunFile {
             // The rows of a clean page are counted without reading it.
             clean: false,
         });
-        let body = Body::Run(Self { entry, guard, layouts });
+        let body = Body::Run(Box::new(Self { entry, guard, layouts }));
         Ok(Arc::new(Part::new(id, pages, body, resources.clone())))
     }
 
