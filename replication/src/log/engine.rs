@@ -1,5 +1,10 @@
 //! The log on disk, in `raft-engine`.
+//!
+//! At start the engine silently cuts each of its two queues of files at the first bad batch of the
+//! newest file. The [`Witness`] notices that in the queue that takes new writes. The other queue holds
+//! what a purge has copied out of old files, so every write also records a checksum of all states.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -19,6 +24,7 @@ const STATE_KEY: &[u8] = b"state";
 /// Where the log holds the number of its last synced write. No group has this id.
 const NUMBER_GROUP: u64 = u64::MAX;
 const NUMBER_KEY: &[u8] = b"synced";
+const STATES_KEY: &[u8] = b"states";
 /// It lies beside the log's directory, so that it also notices the loss of all of that.
 const WITNESS_FILE: &str = "SYNCED";
 
@@ -38,21 +44,48 @@ impl MessageExt for RaftEntries {
     }
 }
 
+/// The sum of a checksum of each group's state.
+#[derive(Default)]
+struct States {
+    checksums: BTreeMap<u64, u32>,
+    sum: u64,
+}
+
+impl States {
+    fn set(&mut self, group: u64, state: Option<&[u8]>) {
+        self.sum -= self.checksums.remove(&group).map_or(0, u64::from);
+        if let Some(state) = state {
+            let mut hasher = crc32fast::Hasher::new();
+            hasher.update(&group.to_be_bytes());
+            hasher.update(state);
+            self.sum += u64::from(*self.checksums.entry(group).or_insert(hasher.finalize()));
+        }
+    }
+}
+
 pub struct EngineLog {
     engine: Engine,
-    /// Held during a write, so that numbers reach the log in order.
-    witness: Mutex<Witness>,
+    /// Held during a write, so that numbers and sums reach the log in order.
+    checks: Mutex<(Witness, States)>,
     room: Room,
 }
 
 impl EngineLog {
     /// Fails if the log has lost writes that were synced.
     pub fn open(directory: &Path) -> io::Result<Self> {
+        Self::with_sizes(directory, FILE_SIZE, PURGE_THRESHOLD)
+    }
+
+    pub(super) fn with_sizes(
+        directory: &Path,
+        target_file_size: ReadableSize,
+        purge_threshold: ReadableSize,
+    ) -> io::Result<Self> {
         let name = directory.to_str().ok_or_else(|| io::Error::other("the path is not UTF-8"))?;
         let config = Config {
             dir: name.to_owned(),
-            target_file_size: FILE_SIZE,
-            purge_threshold: PURGE_THRESHOLD,
+            target_file_size,
+            purge_threshold,
             ..Config::default()
         };
         let room = Room::of(directory)?;
@@ -63,11 +96,27 @@ impl EngineLog {
         for file in std::fs::read_dir(directory)? {
             std::fs::File::open(file?.path())?.sync_data()?;
         }
-        let number = engine.get(NUMBER_GROUP, NUMBER_KEY).and_then(|bytes| bytes.try_into().ok());
-        let number = number.map_or(0, u64::from_be_bytes);
-        let witness = Witness::open(&directory.with_file_name(WITNESS_FILE), number)?;
+        let stored = |key| Some(u64::from_be_bytes(engine.get(NUMBER_GROUP, key)?.try_into().ok()?));
+        let mut states = States::default();
+        for group in engine.raft_groups() {
+            states.set(group, engine.get(group, STATE_KEY).as_deref());
+        }
+        let lost_states = stored(STATES_KEY).is_some_and(|sum| sum != states.sum);
+        // Deleting the witness is how an operator accepts a loss.
+        let witness = directory.with_file_name(WITNESS_FILE);
+        if lost_states && witness.try_exists()? {
+            return Err(io::Error::other(
+                "the Raft log is damaged and has lost acknowledged writes: the states of its \
+                 groups do not match their checksum",
+            ));
+        }
+        let witness = Witness::open(&witness, stored(NUMBER_KEY).unwrap_or(0))?;
         crate::data_dir::sync_with_parent(directory)?;
-        Ok(Self { engine, witness: Mutex::new(witness), room })
+        let log = Self { engine, checks: Mutex::new((witness, states)), room };
+        if lost_states {
+            log.write(Vec::new(), true)?;
+        }
+        Ok(log)
     }
 }
 
@@ -102,7 +151,10 @@ impl LogStore for EngineLog {
         read().or_else(|_| read()).map_err(failed)
     }
 
-    fn write(&self, changes: Vec<(RegionId, LogChange)>, sync: bool) -> io::Result<()> {
+    /// Always syncs. A purge deletes a file once later writes have superseded it, synced or not, so a
+    /// power cut would otherwise take both a group's new state and its old one.
+    fn write(&self, changes: Vec<(RegionId, LogChange)>, _: bool) -> io::Result<()> {
+        let (witness, states) = &mut *self.checks.lock();
         let mut batch = LogBatch::with_capacity(changes.len());
         for (RegionId(id), change) in changes {
             match change {
@@ -112,23 +164,24 @@ impl LogStore for EngineLog {
                 LogChange::Truncate(index) => {
                     batch.add_command(id, Command::Compact { index: index + 1 })
                 }
-                LogChange::Clear => batch.add_command(id, Command::Clean),
+                LogChange::Clear => {
+                    states.set(id, None);
+                    batch.add_command(id, Command::Clean);
+                }
                 LogChange::SetState(state) => {
-                    batch.put(id, STATE_KEY.to_vec(), state.encode_to_vec()).map_err(failed)?;
+                    let state = state.encode_to_vec();
+                    states.set(id, Some(&state));
+                    batch.put(id, STATE_KEY.to_vec(), state).map_err(failed)?;
                 }
             }
         }
-        let witness = self.witness.lock();
         let number = witness.last() + 1;
-        if sync {
-            let value = number.to_be_bytes().to_vec();
-            batch.put(NUMBER_GROUP, NUMBER_KEY.to_vec(), value).map_err(failed)?;
+        for (key, value) in [(NUMBER_KEY, number), (STATES_KEY, states.sum)] {
+            batch.put(NUMBER_GROUP, key.to_vec(), value.to_be_bytes().to_vec()).map_err(failed)?;
         }
         self.room.wait_for(batch.approximate_size() as u64);
-        self.engine.write(&mut batch, sync).map_err(failed)?;
-        if sync {
-            witness.note(number);
-        }
+        self.engine.write(&mut batch, true).map_err(failed)?;
+        witness.note(number);
         Ok(())
     }
 

@@ -98,6 +98,8 @@ mod tests {
     use std::fs;
     use std::path::{Path, PathBuf};
 
+    use raft_engine::ReadableSize;
+
     use super::*;
 
     const GROUP: RegionId = RegionId(7);
@@ -199,6 +201,61 @@ mod tests {
         fs::remove_dir_all(directory.path().join("log")).unwrap();
         let error = open(directory.path()).err().unwrap().to_string();
         assert!(error.contains("ends at write 0") && error.contains("write 2 was"), "{error}");
+    }
+
+    /// So small that a few writes make it purge.
+    fn open_small(data_dir: &Path) -> io::Result<EngineLog> {
+        EngineLog::with_sizes(&data_dir.join("log"), ReadableSize::kb(1), ReadableSize::kb(2))
+    }
+
+    #[test]
+    fn a_purge_keeps_every_state_and_damage_to_what_it_copied_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = open_small(directory.path()).unwrap();
+        for index in 1..40 {
+            // Group 1 is idle, and group 2 is cleared now and then.
+            let mut changes = vec![append(index..index + 1, 1), state(index)];
+            changes.push((GROUP, LogChange::Truncate(index - 1)));
+            changes.extend((index == 1).then(|| (RegionId(1), state(index).1)));
+            if index % 10 == 2 {
+                changes.extend([(RegionId(2), LogChange::Clear), (RegionId(2), state(index).1)]);
+            }
+            log.write(changes, true).unwrap();
+            log.purge().unwrap();
+        }
+        let sound = log.groups().unwrap();
+        drop(log);
+        assert_eq!(open_small(directory.path()).unwrap().groups().unwrap(), sound);
+
+        let files = fs::read_dir(directory.path().join("log")).unwrap();
+        let files = files.map(|file| file.unwrap().path());
+        let file = files.filter(|path| path.extension().is_some_and(|end| end == "rewrite")).max();
+        let mut bytes = fs::read(file.as_ref().unwrap()).unwrap();
+        // In the first batch, after a header of 69 bytes.
+        bytes[89] ^= 1;
+        fs::write(file.unwrap(), bytes).unwrap();
+        for _ in 0..2 {
+            let error = open_small(directory.path()).err().unwrap().to_string();
+            assert!(error.contains("do not match their checksum"), "{error}");
+        }
+
+        fs::remove_file(directory.path().join("SYNCED")).unwrap();
+        for _ in 0..2 {
+            assert_ne!(open_small(directory.path()).unwrap().groups().unwrap(), sound);
+        }
+    }
+
+    #[test]
+    fn a_truncation_is_synced_before_a_purge_can_act_on_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = write_each(directory.path(), 1..3);
+        let before = fs::read(&file).unwrap();
+        let truncation = vec![(GROUP, LogChange::Truncate(2)), state(2)];
+        open(directory.path()).unwrap().write(truncation, false).unwrap();
+        // Only a synced write is missed.
+        fs::write(&file, before).unwrap();
+        let error = open(directory.path()).err().unwrap().to_string();
+        assert!(error.contains("write 3 was synced"), "{error}");
     }
 
     #[test]
