@@ -8,10 +8,13 @@ use copra_proto::raft::{RaftBatch, RaftMessage};
 use protobuf::Message as _;
 use raft::eraftpb::Message;
 
+use crate::storage::entry_bytes;
 use crate::{HostConfig, LogChange};
 
 /// A batch of messages is closed at this size. With one more message it still fits the transport.
 const FULL_BATCH_BYTES: usize = 8 << 20;
+/// Followers take no more entries while so much waits for a write that has not ended.
+const MAX_UNWRITTEN_BYTES: u64 = if cfg!(test) { 32 << 20 } else { 128 << 20 };
 
 /// Changes that go to the log together.
 #[derive(Default)]
@@ -19,6 +22,7 @@ pub(crate) struct WriteBatch {
     pub changes: Vec<(RegionId, LogChange)>,
     /// The groups that wait for this batch. It is synced if there are any.
     pub waiting: Vec<RegionId>,
+    entry_bytes: u64,
 }
 
 #[derive(Default)]
@@ -31,7 +35,15 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub fn write(&mut self, group: RegionId, change: LogChange) {
+        if let LogChange::Append(entries) = &change {
+            self.filling.entry_bytes += entries.iter().map(entry_bytes).sum::<u64>();
+        }
         self.filling.changes.push((group, change));
+    }
+
+    /// A leader sends more for each heartbeat that is answered, so it never waits for a slow disk.
+    pub fn takes_entries(&self) -> bool {
+        self.filling.entry_bytes < MAX_UNWRITTEN_BYTES
     }
 
     /// Has the batch that is filling synced, and returns its number.

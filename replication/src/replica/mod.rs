@@ -241,7 +241,9 @@ impl<M: StateMachine> Replica<M> {
             {
                 self.hasten_election();
             }
-            MessageType::MsgAppend if !around.context.takes_entries(&self.group.shared.backlog) => {
+            MessageType::MsgAppend
+                if !around.outbox.takes_entries()
+                    || !around.context.takes_entries(&self.group.shared.backlog) => {
                 return self.wake();
             }
             MessageType::MsgHeartbeat if message.term >= raft.term => {

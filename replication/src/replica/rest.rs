@@ -19,6 +19,9 @@ use crate::lease::Lease;
 const IDLE_TICKS: u32 = 20;
 /// It wakes if it cannot confirm a read in this time, to find out whether it still leads.
 const UNCONFIRMED_TICKS: u32 = 3;
+/// It wakes this often while a follower is behind. One that was sent a snapshot in place of the split
+/// that made this group does not know of the group, and so cannot stand for election.
+const ABSENTEE_TICKS: u64 = 300;
 
 pub(super) enum Rest {
     Awake {
@@ -26,6 +29,8 @@ pub(super) enum Rest {
     },
     Leading {
         unconfirmed_ticks: u32,
+        /// The driver's tick at which to look for a follower that is behind.
+        until: Option<u64>,
     },
     /// `since` is the driver's tick of the last heartbeat.
     Following {
@@ -78,17 +83,21 @@ impl<M: StateMachine> Replica<M> {
             (Rest::Awake { idle_ticks }, StateRole::Leader) => {
                 *idle_ticks = idle_ticks.saturating_add(1);
                 if *idle_ticks >= IDLE_TICKS && self.is_settled(around) {
-                    self.rest = Rest::Leading { unconfirmed_ticks: 0 };
+                    let raft = &self.node.raft;
+                    let last = raft.raft_log.last_index();
+                    let has_absentee = raft.prs().iter().any(|(_, peer)| peer.matched < last);
+                    let until = has_absentee.then_some(around.ticks + ABSENTEE_TICKS);
+                    self.rest = Rest::Leading { unconfirmed_ticks: 0, until };
                     self.node.ping();
                 }
                 return matches!(self.rest, Rest::Leading { .. });
             }
-            (Rest::Leading { unconfirmed_ticks }, StateRole::Leader) => {
+            (Rest::Leading { unconfirmed_ticks, until }, StateRole::Leader) => {
                 let waiting = self.lease.as_ref().is_some_and(Lease::has_reads);
                 *unconfirmed_ticks = if waiting { *unconfirmed_ticks + 1 } else { 0 };
                 let others = self.peers.iter().filter(|peer| peer.id.0 != self.node.raft.id);
                 around.awaiting_pulse.extend(others.map(|peer| peer.node));
-                *unconfirmed_ticks < UNCONFIRMED_TICKS
+                *unconfirmed_ticks < UNCONFIRMED_TICKS && until.is_none_or(|until| around.ticks < until)
             }
             (&mut Rest::Following { since }, StateRole::Follower) => {
                 let leader = self.node_of(self.node.raft.leader_id);

@@ -329,3 +329,19 @@ async fn a_machine_that_fails_stops_the_host() {
     assert_eq!(group.read_barrier().await, Err(NotLeader));
     assert_eq!(group.status().await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_whose_disk_hangs_stops_taking_entries_and_catches_up_later() {
+    let cluster = Cluster::start(3, 3).await;
+    cluster.0[2].disk.set_closed(true);
+    let word = bytes::Bytes::from(vec![1; 1 << 20]);
+    for _ in 0..48 {
+        cluster.write(0, FIRST, word.clone()).await;
+        sleep(SECOND / 100).await;
+    }
+    let last = async |node: usize| cluster.0[node].group(FIRST).status().await.unwrap().last;
+    let behind = last(0).await - last(2).await;
+    assert!((14..=16).contains(&behind), "it is {behind} entries behind");
+    cluster.0[2].disk.set_closed(false);
+    until(|| cluster.0[2].words(FIRST).unwrap().len() == 48).await;
+}

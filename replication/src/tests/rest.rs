@@ -78,3 +78,19 @@ async fn a_follower_with_a_full_disk_catches_up_when_there_is_room() {
     cluster.0[2].host().set_disk_full(false);
     cluster.catches_up(2, 0, FIRST).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_resting_group_finds_the_follower_that_missed_its_split() {
+    let cluster = resting().await;
+    cluster.crash(2).await;
+    cluster.write(0, FIRST, "split").await;
+    cluster.leader(CHILD, &[0]).await;
+    cluster.write(0, CHILD, "a").await;
+    cluster.outrun(FIRST).await;
+    sleep(15 * SECOND).await;
+    cluster.boot(2).await;
+    cluster.catches_up(2, 0, FIRST).await;
+    assert_eq!(cluster.0[2].words(CHILD), None);
+    sleep(15 * SECOND).await;
+    cluster.catches_up(2, 0, CHILD).await;
+}
