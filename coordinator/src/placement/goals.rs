@@ -49,8 +49,11 @@ impl Goal {
     pub fn is_over(&self, region: &Region, survey: &Survey) -> bool {
         let Some(leader) = survey.leader(region).filter(|_| !region.sealed) else { return true };
         let is_fit = |node| survey.share(node).is_some_and(|share| share.is_fit);
+        let is_damaged = survey.nodes.is_damaged(leader.id, region.id);
         match self {
-            Self::Lead(node) => leader.id == *node || !is_fit(*node),
+            Self::Lead(node) => leader.id == *node || !(is_fit(*node) || is_damaged),
+            // It can send no snapshot, so another must lead first.
+            Self::Move { .. } if is_damaged && rescuer(region, survey).is_some() => true,
             Self::Move { to: Some(to), .. } if !is_fit(*to) => true,
             Self::Move { to, from } => {
                 is_tidy(region)
@@ -81,12 +84,20 @@ fn successor<'a>(region: &Region, survey: &'a Survey, leader: NodeId) -> Option<
     able.min_by_key(|share| share.leaders)
 }
 
+/// A voter with a sound copy, even on a node that is being drained.
+fn rescuer(region: &Region, survey: &Survey) -> Option<NodeId> {
+    let mut voters = region.peers.iter().filter(|peer| peer.role() == PeerRole::Voter);
+    voters.find(|peer| survey.is_sound(region, peer)).map(|peer| peer.node)
+}
+
 fn relieve_leader(region: &Region, survey: &Survey) -> Option<Goal> {
     let leader = free_leader(region, survey)?;
-    if leader.is_fit && !survey.nodes.is_damaged(leader.id, region.id) {
+    let is_damaged = survey.nodes.is_damaged(leader.id, region.id);
+    if leader.is_fit && !is_damaged {
         return None;
     }
-    Some(Goal::Lead(successor(region, survey, leader.id)?.id))
+    let successor = successor(region, survey, leader.id).map(|share| share.id);
+    successor.or_else(|| rescuer(region, survey).filter(|_| is_damaged)).map(Goal::Lead)
 }
 
 /// How many of the region's replicas, other than `except`, are in `zone`.

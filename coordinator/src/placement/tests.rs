@@ -231,6 +231,27 @@ fn damaged_replicas_are_made_again_only_from_a_sound_one() {
 }
 
 #[test]
+fn a_damaged_leader_hands_over_in_the_midst_of_a_move_even_to_a_draining_node() {
+    let mut world = World::new(&[""; 4], 1, |_| vec![0, 1, 2]);
+    world.state.header.draining.push(NodeId(2));
+    while world.replicas_made == 0 {
+        world.round();
+    }
+    for node in [0, 1] {
+        world.running.get_mut(&NodeId(node)).unwrap().damaged.push(RegionId(0));
+    }
+    // The learner is never filled, so the next step is not taken.
+    let cluster =
+        Cluster { state: &world.state, reports: &world.reports, policy: POLICY, now: world.now };
+    for status in world.running.values() {
+        world.placement.hear(cluster, status.clone());
+    }
+    world.placement.plan(cluster);
+    world.round();
+    assert_eq!(world.reports.leader(RegionId(0)), Some(NodeId(2)));
+}
+
+#[test]
 fn a_new_coordinator_tidies_up_whatever_step_the_last_one_reached() {
     for rounds in 1..6 {
         let mut world = World::new(&[""; 4], 8, |_| vec![0, 1, 2]);

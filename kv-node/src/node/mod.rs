@@ -145,9 +145,10 @@ impl KvNode {
         network: Arc<dyn Network>,
         transport: Arc<dyn RaftTransport>,
     ) -> Result<Self, StartError> {
-        let (stored, cache_bytes) = (meta.clone(), config.cache_bytes);
+        let stored = Stores { log: log.clone(), meta: meta.clone(), files };
+        let cache_bytes = config.cache_bytes;
         let (identity, manifests, storage) =
-            env.blocking(move || load(&*stored, files, cache_bytes)).await?;
+            env.blocking(move || load(stored, cache_bytes)).await?;
         let cluster = identity.map(|identity| identity.cluster);
         let coordinator =
             CoordinatorClient::connect(network, &config.coordinators, cluster).await?;
@@ -254,16 +255,16 @@ impl Drop for KvNode {
 
 /// Reads what the node knew when it last ran, and removes the files that a crash orphaned. Blocks.
 fn load(
-    meta: &dyn MetaStore,
-    files: Arc<dyn Files>,
+    Stores { log, meta, files }: Stores,
     cache_bytes: u64,
 ) -> Result<(Option<Identity>, Vec<Manifest>, Storage), Fatal> {
-    let identity = Identity::load(meta)?;
+    let identity = Identity::load(&*meta)?;
     // With the metadata gone every run would look orphaned, and the only copy might be deleted.
-    if identity.is_none() && !files.list()?.is_empty() {
-        return Err(Fatal::new("it has runs but no metadata; restore the directory or empty it"));
+    // The old log would keep the new node from ever holding the same regions.
+    if identity.is_none() && !(files.list()?.is_empty() && log.groups()?.is_empty()) {
+        return Err(Fatal::new("it has data but no metadata; restore the directory or empty it"));
     }
-    let manifests = Manifest::load_all(meta)?;
+    let manifests = Manifest::load_all(&*meta)?;
     let listed = manifests.iter().flat_map(Manifest::all_runs);
     let storage = Storage::open(files, cache_bytes, listed).map_err(Fatal::new)?;
     Ok((identity, manifests, storage))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_replication::Fatal;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Manifest, Replica};
 use crate::storage::{Compaction, RegionStore, Rewrite, RunChange, StorageError};
@@ -54,6 +54,9 @@ impl Replica {
             return Err(cause);
         }
         tracing::warn!("region {} cannot apply entry {index} yet: {cause}", self.region.id);
+        // The usual hand-over goes through the log, which is stuck. This one loses the row locks.
+        let successors: Vec<_> = self.successors().iter().map(|peer| peer.id).collect();
+        let _ = timeout(RETRY_PAUSE, self.group.hand_over(&successors)).await;
         sleep(RETRY_PAUSE).await;
         Ok(())
     }

@@ -12,6 +12,9 @@ use copra_replication::{Fatal, Status};
 
 use super::command::{Action, Command, Reshape};
 use super::{Machine, Replica};
+use crate::storage::StorageError;
+
+const CHECK_CHUNK_BYTES: usize = 1 << 20;
 
 impl Replica {
     pub async fn obey(&self, step: Step) -> Result<(), Reason> {
@@ -34,7 +37,12 @@ impl Replica {
                 region.peers.push(Peer { id, node, role: PeerRole::Learner.into() });
             }
             Step::SetPeers(set) if !could_commit(&set.peers, &status) => return Err(behind()),
-            Step::SetPeers(set) => region.peers = set.peers,
+            Step::SetPeers(set) => {
+                if self.gives_up_another_copy(&set.peers) {
+                    self.check_runs().await?;
+                }
+                region.peers = set.peers;
+            }
             Step::Seal(_) if !self.is_unused() => return Ok(()),
             Step::Seal(_) => region.sealed = true,
             Step::Absorb(over) => (region.range.start, region.version) = (over.start, over.version),
@@ -49,6 +57,27 @@ impl Replica {
         let entry = Command::entry(self.region.version, action, None);
         let proposal = self.group.propose_membership(term, entry).await;
         proposal.map_err(|error| Reason::Busy(error.to_string()))?
+    }
+
+    /// Whether a follower is to go with none in its place. A replacement would have been filled from
+    /// this replica, which proves it sound.
+    fn gives_up_another_copy(&self, peers: &[Peer]) -> bool {
+        let goes =
+            |peer: &Peer| peer.role() == PeerRole::OutgoingVoter && peer.node != self.context.node;
+        peers.iter().any(goes) && peers.iter().all(|peer| peer.role() != PeerRole::IncomingVoter)
+    }
+
+    /// Reads every run, since damage that nobody has met yet is unknown, and a restart forgets it.
+    async fn check_runs(&self) -> Result<(), StorageError> {
+        for (_, store) in self.stores() {
+            let mut export = store.export();
+            let read = move || -> Result<(), StorageError> {
+                while export.read(CHECK_CHUNK_BYTES)?.is_some() {}
+                Ok(())
+            };
+            self.context.env.blocking(read).await?;
+        }
+        Ok(())
     }
 
     /// Whether all its keys have been dropped, and no snapshot can see them any more.

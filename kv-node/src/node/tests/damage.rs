@@ -9,6 +9,8 @@ use super::*;
 /// Inside the first page's keys.
 const EARLY_BYTE: usize = 20;
 
+type Damage = fn(&MemoryFiles, FileId);
+
 fn remove(files: &MemoryFiles, file: FileId) {
     files.remove(file).unwrap();
 }
@@ -78,8 +80,21 @@ async fn the_scrub_finds_damage_on_followers_that_nobody_reads() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_damaged_replica_is_not_given_up_for_others_that_only_seem_sound() {
+    let mut trio = flushed_trio().await;
+    let runs = [0, 1, 2].map(|number| runs_of(&trio.nodes[number], "a")[0]);
+    trio.stop(2).await;
+    for (number, damage) in [flip_a_bit, flip_a_bit, remove].into_iter().enumerate() {
+        damage(&trio.machines.files[number], runs[number]);
+    }
+    trio.nodes[2] = trio.machines.start(2).await;
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(trio.nodes.iter().map(damaged_replicas).collect::<Vec<_>>(), [1, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_one_replica_only_what_needs_the_run_fails() {
-    let faults: [(fn(&MemoryFiles, FileId), _); 3] = [
+    let faults: [(Damage, _); 3] = [
         (remove, "is missing"),
         (flip_a_bit, "wrong checksum"),
         (flip_every_byte, "wrong checksum"),

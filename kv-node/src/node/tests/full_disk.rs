@@ -127,3 +127,19 @@ async fn a_snapshot_that_runs_out_of_space_leaves_nothing_and_is_sent_again() {
     trio.lead("a", 2).await;
     assert_eq!(trio.get("c").await, Some("1".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_apply_an_entry_lets_another_lead() {
+    let trio = Trio::new().await;
+    trio.lead("a", 0).await;
+    let mut txn = trio.client.begin();
+    txn.set_spill_bytes(0);
+    spill(&mut txn, &[("a", "1")]).await;
+    let savepoint = txn.savepoint();
+    spill(&mut txn, &[("b", "undone")]).await;
+    trio.machines.files[0].fill_up_at(Some(100));
+    txn.rollback_to(savepoint);
+    txn.release(savepoint);
+    txn.commit().await.unwrap();
+    assert_eq!([trio.get("a").await, trio.get("b").await], [Some("1".into()), None]);
+}

@@ -166,3 +166,19 @@ async fn the_cache_is_kept_under_a_trickle_of_work_and_emptied_when_that_ends() 
     assert_eq!(world.node.statistics().cache_bytes, 0);
     assert_eq!(world.contents().await, "a=1 z=2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_a_log_or_runs_but_no_metadata_does_not_start_as_a_new_one() {
+    let world = World::new().await;
+    world.write(&[("a", "1")]).await;
+    world.flush_only().await;
+    world.node.stop().await;
+    let Stores { log, files, .. } = world.stores.clone();
+    for stores in [Stores { log, ..Stores::in_memory() }, Stores { files, ..Stores::in_memory() }] {
+        let (config, env) = (world.config.clone(), world.env.clone());
+        let transport = Arc::new(GrpcRaftTransport::default());
+        let started = KvNode::start(config, env, stores, world.network.clone(), transport).await;
+        let error = started.err().unwrap().to_string();
+        assert!(error.contains("no metadata"), "{error}");
+    }
+}
