@@ -40,8 +40,8 @@ use crate::{KvClient, KvError, LockWait, Result};
 pub(crate) const PREWRITE_BYTES: usize = 7 << 20;
 /// At most what protobuf adds to a mutation's key and value.
 pub(crate) const MUTATION_FRAMING_BYTES: usize = 32;
-/// A region that holds only row locks delays the answer to a commit by at most this.
-const STRAY_PATIENCE: Duration = Duration::from_millis(100);
+/// Releasing locks delays the answer to a commit by at most this, and then goes on behind it.
+const RELEASE_PATIENCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Committer {
     pub client: KvClient,
@@ -77,7 +77,13 @@ impl Committer {
                 Err(cause) if progress.undecided.load(Relaxed) => self.force_decision(cause).await,
                 outcome => outcome,
             };
-            if outcome.is_ok() && !self.strays.is_empty() {
+            if outcome.is_err() {
+                // The client's next statement must not find the locks of this one.
+                let finish = Box::pin(timeout(RELEASE_PATIENCE, self.finish(&outcome, &progress)));
+                if finish.await.is_ok() {
+                    return outcome;
+                }
+            } else if !self.strays.is_empty() {
                 Box::pin(self.release_strays()).await;
             }
             if outcome.is_err() || progress.prewrote.load(Relaxed) || !self.strays.is_empty() {
@@ -92,7 +98,7 @@ impl Committer {
     /// Before the answer, since nothing tells whoever meets a row lock that its holder has committed.
     async fn release_strays(&mut self) {
         let unlock = Unlock { start_ts: self.start_ts, keys: Vec::new() };
-        if timeout(STRAY_PATIENCE, self.client.tell_all(&self.strays, unlock)).await.is_ok() {
+        if timeout(RELEASE_PATIENCE, self.client.tell_all(&self.strays, unlock)).await.is_ok() {
             self.strays = Reach::default();
         }
     }

@@ -116,6 +116,28 @@ async fn an_insert_of_an_existing_key_writes_nothing_in_any_region() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_commit_is_answered_only_once_its_row_locks_are_released() {
+    let world = World::new().await;
+    world.write(&[("z", "first")]).await;
+    world.split(&["m"]).await;
+    let is_unlocked = || world.node.replicas.all().iter().all(|r| r.row_lock_holders().is_empty());
+
+    let mut refused = world.client.begin();
+    set(&mut refused, "a", "second").await;
+    refused.insert(key("z"), "second".into()).unwrap();
+    assert_eq!(refused.commit().await, Err(KvError::AlreadyExists { key: key("z") }));
+    assert!(is_unlocked());
+
+    // The commit has nothing to send to the region of the merge lock.
+    let mut committed = world.client.begin();
+    committed.lock_for_merge(&[key("z")], PATIENT).await.unwrap();
+    set(&mut committed, "a", "third").await;
+    committed.commit().await.unwrap();
+    assert!(is_unlocked());
+    assert_eq!(world.contents().await, "a=third z=first");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unlocked_insert_waits_for_the_keys_holder() {
     let world = World::new().await;
     let (mut holder, mut inserter) = (world.client.begin(), world.client.begin());
