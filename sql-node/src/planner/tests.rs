@@ -1,6 +1,7 @@
 //! What plans cannot show as text: result metadata, preparing, and the limits. The plans
 //! themselves are in `tests/sql/plans`.
 
+use bytes::Bytes;
 use copra_compute::{Collation, DataType, ErrorCode, EvalContext, TypeKind, Value};
 
 use super::plan::Keys;
@@ -144,6 +145,33 @@ fn a_limit_parameter_must_be_a_count() {
         Operator::Limit { offset: 0, count: 3 }
     ));
     assert_eq!(limit(Value::Int(-1)).unwrap_err().code, ErrorCode::WrongArguments);
+}
+
+#[test]
+fn a_kept_plan_holds_no_longer_string_than_it_counts() {
+    let long = Bytes::from(vec![b'x'; 100_000]);
+    for sql in ["SELECT v, ? FROM t", "INSERT INTO t VALUES (1, 2) ON DUPLICATE KEY UPDATE v = ?"] {
+        let context = AnyTable { parameters: vec![long.slice(..3).into()], ..AnyTable::default() };
+        let _kept = Reusable::new(&statement(sql).unwrap(), &context).unwrap();
+        drop(context);
+        assert!(long.is_unique(), "{sql}");
+    }
+
+    let query = statement("SELECT LEFT(REPEAT('x', 100000), 3) FROM t WHERE id = 1").unwrap();
+    let context = AnyTable::default();
+    let plan = Reusable::new(&query, &context).unwrap().plan(&query, &context).unwrap().plan;
+    let Operator::Projection(items) = plan.operator else { panic!("no projection") };
+    let Some(Value::Bytes(folded)) = items[0].as_literal().cloned() else { panic!("not folded") };
+    drop(items);
+    assert_eq!(folded.try_into_mut().unwrap().capacity(), 3);
+}
+
+#[test]
+fn no_compiled_regular_expression_is_kept() {
+    let is_kept = |sql| Reusable::new(&statement(sql).unwrap(), &AnyTable::default()).is_some();
+    assert!(is_kept("UPDATE t SET v = v REGEXP '1' WHERE v REGEXP '2'"));
+    assert!(!is_kept("INSERT INTO t VALUES (1, 2) ON DUPLICATE KEY UPDATE v = v REGEXP '1'"));
+    assert!(!is_kept("SELECT REGEXP_INSTR(RAND(), '1') FROM t"));
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod rows;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use copra_compute::{Expr, Value};
 
 use self::recorder::Recorder;
@@ -114,7 +115,7 @@ impl Reusable {
         }
         let pinned = whole.parameters.difference(&changing.parameters);
         let pinned: Vec<_> =
-            pinned.map(|&index| Some((index, session.parameter(index)?))).collect::<Option<_>>()?;
+            pinned.map(|&index| Some((index, context.parameter(index)?))).collect::<Option<_>>()?;
 
         let rows = match input {
             Some((node, output)) => Some(Rows::new(node, output, binder, rebound, context.eval())?),
@@ -206,12 +207,22 @@ fn definition_exprs(table: &WrittenTable) -> impl Iterator<Item = &Expr> {
     computed.chain(table.checks.iter().map(|(_, condition)| condition))
 }
 
+/// A string may be a slice of a far longer one, all of which it would keep in memory uncounted.
+fn with_own_strings(expr: &Expr) -> Expr {
+    match expr.as_literal().and_then(Value::as_bytes) {
+        Some(text) => Expr::typed_literal(Bytes::copy_from_slice(text).into(), expr.ty().clone()),
+        None => expr.with_args(expr.args().iter().map(with_own_strings).collect()),
+    }
+}
+
 /// The size of expressions that executions will share. `None` if they cannot: one assigns a
-/// variable, or is a `RAND(seed)`, which remembers how far it has got.
+/// variable, is a `RAND(seed)`, which remembers how far it has got, or is a regular expression,
+/// which keeps up to megabytes once it has been compiled.
 fn kept_bytes<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Option<usize> {
     let bytes = |expr: &Expr| {
         let is_seeded = matches!(expr.as_call(), Some(("rand", [_])));
-        if is_seeded || expr.is_stateful() || expr.size() > MAX_EXPR_NODES {
+        let is_regex = expr.as_call().is_some_and(|(name, _)| name.starts_with("regexp_"));
+        if is_seeded || is_regex || expr.is_stateful() || expr.size() > MAX_EXPR_NODES {
             return None;
         }
         let text = expr.as_literal().and_then(Value::as_bytes).map_or(0, <[u8]>::len);

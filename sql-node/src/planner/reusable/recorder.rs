@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use copra_compute::{EvalContext, Expr, Result, SqlError};
 
+use super::with_own_strings;
 use crate::accounts::Rights;
 use crate::catalog::{Index, Statistics, Table, View};
 use crate::parser::ast::Variable;
@@ -79,7 +80,7 @@ impl Context for Recorder<'_> {
 
     fn parameter(&self, index: usize) -> Option<Expr> {
         self.asked.borrow_mut().parameters.insert(index);
-        self.session.parameter(index)
+        self.session.parameter(index).as_ref().map(with_own_strings)
     }
 
     fn eval(&self) -> &EvalContext {

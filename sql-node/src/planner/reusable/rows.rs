@@ -2,7 +2,7 @@
 
 use copra_compute::{EvalContext, Expr};
 
-use super::{TABLE_COLUMN_BYTES, kept_bytes};
+use super::{TABLE_COLUMN_BYTES, kept_bytes, with_own_strings};
 use crate::parser::hints::Hints;
 use crate::planner::binder::{Binder, Rebound, check_depth};
 use crate::planner::logical::{
@@ -70,6 +70,7 @@ impl Rows {
         let mut exprs = Vec::new();
         rewritten.walk(&mut |node| exprs.extend(node.op.exprs()));
         let bytes = kept_bytes(exprs)? + (columns.count() + operators) * TABLE_COLUMN_BYTES;
+        rewritten.rewrite_exprs(&mut with_own_strings);
         let equalities = groups.then(|| [bound, sides(&filters)]);
         Some(Self {
             scan,
