@@ -22,7 +22,11 @@ fn password_start(text: &[u8]) -> Option<usize> {
     let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
     // A comment's own words may stand between the two of an opening.
     let (mut previous, mut before_comment, mut offset) = (&[][..], &[][..], 0);
-    for word in text.split(|byte| !byte.is_ascii_alphabetic()) {
+    for mut word in text.split(|byte| !byte.is_ascii_alphabetic()) {
+        // In a string, a driver writes white space as an escape.
+        if let ([.., b'\\'], [b'n' | b'r' | b't', rest @ ..]) = (&text[..offset], word) {
+            (word, offset) = (rest, offset + 1);
+        }
         let follows = |first: &str| is(previous, first) || is(before_comment, first);
         if OPENINGS.iter().any(|(first, second)| follows(first) && is(word, second)) {
             return Some(offset + word.len());
@@ -73,6 +77,8 @@ mod tests {
                 "prepare s from 'alter user u identified by ''pw'''",
                 "prepare s from 'alter user <secret>",
             ),
+            (r"set @s = '\nalter user u\nidentified by pw'", r"set @s = '\nalter user <secret>"),
+            (r"set @s = 'set\r\n\tpassword = pw'", r"set @s = 'set\r\n\tpassword <secret>"),
             ("select user, password from identified", "select user, password from identified"),
         ];
         for (text, shown) in cases {
