@@ -5,16 +5,16 @@ use std::process::Output;
 
 use super::*;
 
-fn drain(cluster: &Cluster, kv_node: usize) -> Output {
+fn drain(cluster: &Cluster, kv_node: usize, flags: &[&str]) -> Output {
     let (addr, coordinators) = (cluster.addr(Node::Kv(kv_node)), cluster.coordinator_addrs());
     let arguments = ["cluster", "drain", &addr.to_string(), "--coordinator", &coordinators];
-    copra().args(arguments).output().unwrap()
+    copra().args(arguments).args(flags).output().unwrap()
 }
 
 #[test]
 fn a_fourth_node_gets_its_share_and_another_is_drained_with_no_failed_statement() {
     let cluster = three_of(Topology { kv_nodes: 4, ..Topology::default() }, |_| {});
-    let refusal = String::from_utf8(drain(&cluster, 0).stderr).unwrap();
+    let refusal = String::from_utf8(drain(&cluster, 0, &[]).stderr).unwrap();
     assert!(refusal.contains("add a node first"), "{refusal}");
     let added = under_load(&cluster, || {
         cluster.restart(Node::Kv(3));
@@ -24,7 +24,7 @@ fn a_fourth_node_gets_its_share_and_another_is_drained_with_no_failed_statement(
                     && line.leaders >= status.regions() / 4 - 1
             })
         });
-        assert!(drain(&cluster, 0).status.success());
+        assert!(drain(&cluster, 0, &[]).status.success());
     });
     let status = Status::of(&cluster);
     assert_eq!(status.lines(&cluster, 0)[0].state, "up, drained");
@@ -38,6 +38,23 @@ fn a_fourth_node_gets_its_share_and_another_is_drained_with_no_failed_statement(
         .into_iter()
         .for_each(|node| cluster.restart(node));
     assert_total(&mut cluster.connect(), added);
+}
+
+#[test]
+fn a_drained_node_takes_replicas_again_once_the_drain_is_cancelled() {
+    let cluster = three_of(Topology { kv_nodes: 4, ..Topology::default() }, |_| {});
+    let refusal = String::from_utf8(drain(&cluster, 3, &[]).stderr).unwrap();
+    assert!(refusal.contains("no KV node has the id or address"), "{refusal}");
+    cluster.restart(Node::Kv(3));
+    Status::when(&cluster, "a replica on the new node", |status| {
+        status.replicas_on(&cluster, 3) > 0
+    });
+    assert!(drain(&cluster, 3, &[]).status.success());
+    assert_eq!(Status::of(&cluster).replicas_on(&cluster, 3), 0);
+    assert!(drain(&cluster, 3, &["--cancel"]).status.success());
+    let status = Status::when(&cluster, "its return", |status| status.replicas_on(&cluster, 3) > 0);
+    assert_eq!(status.lines(&cluster, 3)[0].state, "up");
+    assert_total(&mut cluster.connect(), 0);
 }
 
 #[test]
