@@ -158,6 +158,8 @@ impl Service {
             Some(next) if call.count > 0 || next < call.at_least => {
                 self.propose(term, Command::AllocateIds(call)).await?
             }
+            // A counter that is used up can still be read, or its table could not be backed up.
+            None if call.count == 0 => Some(u64::MAX),
             unchanged => unchanged,
         };
         first

@@ -264,3 +264,40 @@ fn a_restored_counter_is_past_an_explicit_id_from_the_backing_nodes_reserve() {
     busy.run("insert into t values (null)");
     assert!(busy.value::<u64>("select last_insert_id()") > 150);
 }
+
+#[test]
+fn a_table_whose_counter_is_used_up_is_backed_up() {
+    let (cluster, dir) = (Cluster::serve(), tempfile::tempdir().unwrap());
+    let mut client = cluster.connect();
+    client.run("create table t (id bigint unsigned auto_increment primary key)");
+    client.run(&format!("insert into t values ({})", u64::MAX));
+    assert_eq!(client.error("insert into t values (null)"), 1467);
+    let definition = client.rows("show create table t");
+    back_up(&cluster, dir.path()).unwrap();
+    client.run("drop table t");
+    restore(&cluster, dir.path()).unwrap();
+    assert_eq!(client.rows("show create table t"), definition);
+    assert_eq!(client.error("insert into t values (null)"), 1467);
+    client.run("insert into t values (7)");
+    assert_eq!(client.column::<u64>("select id from t order by id"), [7, u64::MAX]);
+}
+
+#[test]
+fn a_merged_row_that_is_larger_than_any_write_is_restored() {
+    let (cluster, dir) = (Cluster::serve(), tempfile::tempdir().unwrap());
+    let mut client = cluster.connect();
+    client.run("create table t (k int, n int, events json) with (uniquemode=true) order by (k)");
+    client.run("insert into t values (1, 1, '[1]'), (2, 2, null), (3, 3, '{}')");
+    for letter in ['a', 'b', 'c', 'd', 'e'] {
+        let event = format!("json_object('{letter}', repeat('{letter}', 5 << 20))");
+        client.run(&format!("insert into t (k, events) values (2, {event})"));
+    }
+    client.run("insert into t (k, events) values (2, '[4, 5]')");
+    let contents = "select k, n, length(events), crc32(events) from t order by k";
+    let expected = client.rows(contents);
+    assert!(expected[1][2].parse::<usize>().unwrap() > 25 << 20);
+    back_up(&cluster, dir.path()).unwrap();
+    client.run("drop table t");
+    restore(&cluster, dir.path()).unwrap();
+    assert_eq!(client.rows(contents), expected);
+}

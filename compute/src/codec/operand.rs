@@ -65,6 +65,11 @@ pub fn encode<'a>(out: &mut Vec<u8>, changes: impl IntoIterator<Item = (ColumnId
     row::write_bytes(out, &body);
 }
 
+/// Otherwise it is a row.
+pub fn is_operand(value: &[u8]) -> bool {
+    value.first() == Some(&HEADER)
+}
+
 enum Slot<'a> {
     Cell(Cell<'a>),
     Json(Concatenation<'a>),

@@ -62,6 +62,30 @@ impl<'a> Concatenation<'a> {
     }
 }
 
+/// Documents that join to make `document`. Each has about `most_bytes`, or one larger item.
+pub fn pieces(document: &[u8], most_bytes: usize) -> Vec<Vec<u8>> {
+    let (open, inside, close) = match *document {
+        [open @ (b'[' | b'{'), ref inside @ .., close] => (open, inside, close),
+        _ => return vec![document.to_vec()],
+    };
+    let mut items = split_members(inside).peekable();
+    // An object can have grown before it became an array's first item. No other item can.
+    let grown = items.next_if(|item| item.starts_with(b"{"));
+    let mut all = grown.map_or_else(Vec::new, |object| pieces(object, most_bytes));
+    let mut piece = vec![open];
+    for item in items {
+        if piece.len() > 1 && piece.len() + item.len() > most_bytes {
+            piece.push(close);
+            all.push(std::mem::replace(&mut piece, vec![open]));
+        }
+        piece.extend_from_slice(if piece.len() > 1 { b", " } else { b"" });
+        piece.extend_from_slice(item);
+    }
+    piece.push(close);
+    all.push(piece);
+    all
+}
+
 fn write_object(members: &Members, out: &mut Vec<u8>) {
     out.push(b'{');
     for (position, member) in members.values().enumerate() {
@@ -71,7 +95,7 @@ fn write_object(members: &Members, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-/// Each `"key": value` of what lies between an object's braces.
+/// Each `"key": value` of what lies between an object's braces, or each item of an array.
 fn split_members(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (mut end, mut depth) = (0, 0usize);
@@ -114,8 +138,15 @@ fn key_of(member: &[u8]) -> (usize, Cow<'_, [u8]>) {
 
 #[cfg(test)]
 mod tests {
-    use super::Concatenation;
+    use super::{Concatenation, pieces};
     use crate::json::{concat, load, store};
+
+    #[test]
+    fn an_object_that_became_a_first_item_is_cut_too() {
+        let cut = pieces(br#"[{"a": 1, "b": 2}, 3, [4], {"c": 5, "d": 6}]"#, 8);
+        let expected = [r#"{"a": 1}"#, r#"{"b": 2}"#, "[3, [4]]", r#"[{"c": 5, "d": 6}]"#];
+        assert_eq!(cut, expected.map(str::as_bytes));
+    }
 
     #[test]
     fn text_joins_as_documents_do() {
@@ -141,6 +172,11 @@ mod tests {
                     assert_eq!(joined.finish(), expected);
                     let stored = Concatenation::of(first, second).finish();
                     assert_eq!(Concatenation::of(&stored, third).finish(), expected);
+                    for (whole, most_bytes) in [(first, 0), (&expected, 0), (&expected, 12)] {
+                        let join = |a: Vec<u8>, b: Vec<u8>| Concatenation::of(&a, &b).finish();
+                        let rejoined = pieces(whole, most_bytes).into_iter().reduce(join);
+                        assert_eq!(rejoined.as_ref(), Some(whole));
+                    }
                 }
             }
         }

@@ -13,6 +13,7 @@ pub use serde_json::Value as Json;
 use serde_json::{Map, Number};
 
 pub(crate) use self::concatenation::Concatenation;
+pub use self::concatenation::pieces;
 use crate::codec::key::{ordered_bits, terminate};
 use crate::{ErrorCode, Result, SqlError, write_double};
 

@@ -8,6 +8,7 @@
 //! | 0, 1           | for each table in order of id, its counters, and then      |
 //! | a table's      | its rows and its indexes                                   |
 
+mod merged;
 mod restore;
 mod write;
 

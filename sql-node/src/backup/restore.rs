@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use copra_compute::codec::key::{KEYSPACE_BYTES, split_keyspace};
+use copra_compute::codec::operand::is_operand;
 use copra_compute::{ErrorCode, Result, SqlError};
 use copra_proto::metadata::KeyRange;
 use copra_proto::sql::backup_part::Part;
@@ -20,7 +21,7 @@ use super::{COORDINATOR, COUNTERS, FORMAT, HISTORY};
 use crate::SqlNode;
 use crate::accounts::{Identity, Privileges, ROOT};
 use crate::catalog::store::{self, BATCH_JOBS, ENTRIES};
-use crate::catalog::{Catalog, Entry, EntryKey, Relation, Table, TableId};
+use crate::catalog::{Catalog, Entry, EntryKey, IndexId, Relation, Table, TableId};
 use crate::ddl::{Ownership, lease_end};
 use crate::executor::sql_error;
 use crate::node::FIRST_DATABASES;
@@ -102,9 +103,17 @@ impl<'a> Restore<'a> {
                     let table = self.new_id(u32::from_be_bytes(id_in(&key)?)).await?;
                     self.node.ids().raise_counters(table, store::decode(&value)?).await?;
                 }
-                (table, _) => {
+                (table, index) => {
                     let id = self.new_id(table).await?.0.to_be_bytes();
-                    rows.push(([&id, &key[id.len()..]].concat().into(), value));
+                    let key = [&id, &key[id.len()..]].concat().into();
+                    if IndexId(index) == IndexId::PRIMARY && is_operand(&value) {
+                        // One transaction's operands would be joined into one write.
+                        let mut transaction = self.node.kv().begin();
+                        transaction.merge(key, value).map_err(sql_error)?;
+                        transaction.commit().await.map_err(sql_error)?;
+                    } else {
+                        rows.push((key, value));
+                    }
                 }
             }
         }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use copra_compute::Result;
 use copra_compute::codec::key::keyspace;
-use copra_kv_client::Snapshot;
+use copra_kv_client::{MAX_VALUE_BYTES, Snapshot};
 use copra_proto::metadata::KeyRange;
 use copra_proto::sql::backup_part::Part;
 use copra_proto::sql::{BackupEnd, BackupPair, BackupPairs, BackupStart};
 use futures::future::BoxFuture;
 
-use super::{COORDINATOR, COUNTERS, FORMAT, HISTORY};
+use super::{COORDINATOR, COUNTERS, FORMAT, HISTORY, merged};
 use crate::SqlNode;
 use crate::accounts::{Identity, Privileges};
 use crate::catalog::store::{self, BATCH_JOBS};
@@ -52,7 +52,7 @@ pub async fn write(node: &SqlNode, identity: &Identity, send: Sender<'_>) -> Res
     out.push(keyspace(COORDINATOR, HISTORY).to_vec().into(), store::encode(&history_ms)?).await?;
     // Without their statuses, which say who is running them.
     let jobs = KeyRange::new(keyspace(BATCH_JOBS, 0).to_vec(), keyspace(BATCH_JOBS, 2).to_vec());
-    out.copy(&snapshot, jobs).await?;
+    out.copy(&snapshot, jobs, None).await?;
 
     tables.sort_by_key(|table| table.id);
     for table in &tables {
@@ -64,7 +64,7 @@ pub async fn write(node: &SqlNode, identity: &Identity, send: Sender<'_>) -> Res
         indexes.push(IndexId::PRIMARY);
         indexes.sort();
         for index in indexes {
-            out.copy(&snapshot, KeyRange::prefixed(&table.keyspace(index))).await?;
+            out.copy(&snapshot, KeyRange::prefixed(&table.keyspace(index)), Some(table)).await?;
         }
     }
     out.flush().await?;
@@ -101,11 +101,23 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
-    async fn copy(&mut self, snapshot: &Snapshot, range: KeyRange) -> Result<()> {
+    async fn copy(
+        &mut self,
+        snapshot: &Snapshot,
+        range: KeyRange,
+        table: Option<&Table>,
+    ) -> Result<()> {
         let mut scan = Scan::over(snapshot.clone(), range);
         while let Some(pairs) = scan.next().await? {
             for (key, value) in pairs {
-                self.push(key, value).await?;
+                match table {
+                    Some(table) if value.len() > MAX_VALUE_BYTES => {
+                        for operand in merged::operands_of(table, &value)? {
+                            self.push(key.clone(), operand).await?;
+                        }
+                    }
+                    _ => self.push(key, value).await?,
+                }
             }
         }
         Ok(())
