@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::backup::directory::Reader;
-use super::backup::{progress_bar, refusal};
+use super::backup::{progress_bar, refusal, unanswered};
 use crate::client::ClientArgs;
 
 #[derive(Args)]
@@ -44,7 +44,7 @@ pub async fn run(RestoreArgs { from, verify_only, client }: RestoreArgs) -> Resu
     let sending = async { spawn_blocking(move || send(&source, &sender)).await? };
     let answer = async {
         let call = client.restore(ReceiverStream::new(parts)).await;
-        let restored = call.map_err(refusal)?.into_inner().message().await.map_err(refusal)?;
+        let restored = call.map_err(unanswered)?.into_inner().message().await.map_err(refusal)?;
         restored.context("the node did not say whether the restore took effect")
     };
     let (Restored { tables, accounts }, ()) = tokio::try_join!(answer, sending)?;

@@ -301,3 +301,20 @@ fn a_merged_row_that_is_larger_than_any_write_is_restored() {
     restore(&cluster, dir.path()).unwrap();
     assert_eq!(client.rows(contents), expected);
 }
+
+#[test]
+fn the_address_of_another_kind_of_port_is_named_as_the_mistake() {
+    let cluster = Cluster::start(Topology::default());
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/operations/backup-format-1");
+    let dir = tempfile::tempdir().unwrap();
+    for addr in [cluster.addr(Node::Coordinator(0)), cluster.mysql_addr(0)] {
+        for (arguments, dir) in
+            [(["backup", "--to"], dir.path()), (["restore", "--from"], &*sample)]
+        {
+            let mut command = copra();
+            command.arg("cluster").args(arguments).arg(dir).args(["--addr", &addr.to_string()]);
+            let error = String::from_utf8(command.output().unwrap().stderr).unwrap();
+            assert!(error.contains("gRPC address"), "{error}");
+        }
+    }
+}

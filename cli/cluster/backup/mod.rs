@@ -26,7 +26,7 @@ pub struct BackupArgs {
 
 pub async fn run(BackupArgs { to, client }: BackupArgs) -> Result<()> {
     let call = client.connect().await?.backup(BackupRequest {}).await;
-    let mut parts = call.map_err(refusal)?.into_inner();
+    let mut parts = call.map_err(unanswered)?.into_inner();
     let mut next =
         async || anyhow::Ok(parts.message().await.map_err(refusal)?.and_then(|m| m.part));
     let Some(Part::Start(start)) = next().await? else { bail!("the node sent no backup") };
@@ -59,6 +59,16 @@ pub(super) fn progress_bar(activity: &'static str, length: u64) -> Result<Progre
         .with_message(activity);
     bar.enable_steady_tick(Duration::from_millis(200));
     Ok(bar)
+}
+
+/// For the start of a call. Another kind of port refuses with no message, or breaks the protocol.
+pub(super) fn unanswered(status: Status) -> Error {
+    const HINT: &str = "no SQL node answered; --addr must be the gRPC address of one";
+    match status.message() {
+        "" => anyhow!(HINT),
+        cause if std::error::Error::source(&status).is_some() => anyhow!("{HINT} ({cause})"),
+        _ => refusal(status),
+    }
 }
 
 pub(super) fn refusal(status: Status) -> Error {
