@@ -31,7 +31,6 @@ use crate::args::{Cli, Command};
 use crate::logging::LogFormat;
 
 fn main() -> ExitCode {
-    memory::avoid_huge_pages();
     let cli = Cli::parse();
     // The demo's output is a story, which its own progress notes would interrupt.
     let default_filter =

@@ -3,20 +3,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use mimalloc::sys::mi_option_allow_thp;
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const COLLECT_INTERVAL: Duration = Duration::from_secs(2);
-
-/// Call before anything is allocated. With huge pages a few live bytes hold 2 MiB, which doubles
-/// a server's memory. `MIMALLOC_ALLOW_THP=1` still asks for them.
-pub fn avoid_huge_pages() {
-    if std::env::var_os("MIMALLOC_ALLOW_THP").is_none() {
-        mimalloc::option_set(mi_option_allow_thp, 0);
-    }
-}
 
 /// For a thread that is about to sleep. The allocator gives freed memory back to the system only
 /// in the course of many further allocations, which an idle server does not make.

@@ -82,12 +82,8 @@ impl EngineLog {
         purge_threshold: ReadableSize,
     ) -> io::Result<Self> {
         let name = directory.to_str().ok_or_else(|| io::Error::other("the path is not UTF-8"))?;
-        let config = Config {
-            dir: name.to_owned(),
-            target_file_size,
-            purge_threshold,
-            ..Config::default()
-        };
+        let config =
+            Config { dir: name.to_owned(), target_file_size, purge_threshold, ..Config::default() };
         let room = Room::of(directory)?;
         room.wait_for(0);
         let engine = Engine::open(config).map_err(failed)?;
@@ -96,7 +92,8 @@ impl EngineLog {
         for file in std::fs::read_dir(directory)? {
             std::fs::File::open(file?.path())?.sync_data()?;
         }
-        let stored = |key| Some(u64::from_be_bytes(engine.get(NUMBER_GROUP, key)?.try_into().ok()?));
+        let stored =
+            |key| Some(u64::from_be_bytes(engine.get(NUMBER_GROUP, key)?.try_into().ok()?));
         let mut states = States::default();
         for group in engine.raft_groups() {
             states.set(group, engine.get(group, STATE_KEY).as_deref());

@@ -243,7 +243,8 @@ impl<M: StateMachine> Replica<M> {
             }
             MessageType::MsgAppend
                 if !around.outbox.takes_entries()
-                    || !around.context.takes_entries(&self.group.shared.backlog) => {
+                    || !around.context.takes_entries(&self.group.shared.backlog) =>
+            {
                 return self.wake();
             }
             MessageType::MsgHeartbeat if message.term >= raft.term => {

@@ -97,7 +97,8 @@ impl<M: StateMachine> Replica<M> {
                 *unconfirmed_ticks = if waiting { *unconfirmed_ticks + 1 } else { 0 };
                 let others = self.peers.iter().filter(|peer| peer.id.0 != self.node.raft.id);
                 around.awaiting_pulse.extend(others.map(|peer| peer.node));
-                *unconfirmed_ticks < UNCONFIRMED_TICKS && until.is_none_or(|until| around.ticks < until)
+                *unconfirmed_ticks < UNCONFIRMED_TICKS
+                    && until.is_none_or(|until| around.ticks < until)
             }
             (&mut Rest::Following { since }, StateRole::Follower) => {
                 let leader = self.node_of(self.node.raft.leader_id);
