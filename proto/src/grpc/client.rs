@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -94,6 +94,23 @@ struct Connection<Req: Calls> {
     tasks: Channel,
 }
 
+impl<Req: Calls> Connection<Req> {
+    /// Gives up when the link does. The tasks' socket is pinged only while it is in use, so by
+    /// itself it could take twice as long to notice that the host has gone silent.
+    async fn await_task<T>(
+        &self,
+        addr: &str,
+        step: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, TaskError> {
+        let outcome = tokio::select! {
+            biased;
+            outcome = step => outcome.ok(),
+            () = self.link.broken() => None,
+        };
+        outcome.ok_or_else(|| TaskError::Rpc(RpcError::NoAnswer(addr.to_owned())))
+    }
+}
+
 impl<Req: Calls> Remote<Req> {
     fn find(known: &RwLock<HashMap<String, Arc<Self>>>, addr: &str) -> Arc<Self> {
         if let Some(remote) = known.read().get(addr) {
@@ -168,11 +185,17 @@ impl KvService for Remote<kv::Request> {
     fn coprocess(&self, task: Task) -> PageStream {
         let peer = self.0.clone();
         async move {
-            let channel = peer.connection().await.map_err(TaskError::Rpc)?.tasks.clone();
-            let broken = move |_: Status| TaskError::Rpc(RpcError::NoAnswer(peer.addr.clone()));
-            let mut client =
-                CoprocessorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-            let frames = client.run(task).await.map_err(&broken)?.into_inner().map_err(broken);
+            let connection = peer.connection().await.map_err(TaskError::Rpc)?;
+            let mut client = CoprocessorClient::new(connection.tasks.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            let frames = connection.await_task(&peer.addr, client.run(task)).await?.into_inner();
+            let frames = stream::try_unfold(frames, move |mut frames| {
+                let (peer, connection) = (peer.clone(), connection.clone());
+                async move {
+                    let frame = connection.await_task(&peer.addr, frames.message()).await?;
+                    Ok::<_, TaskError>(frame.map(|frame| (frame, frames)))
+                }
+            });
             Ok(frames.map(|frame| frame?.decode_item()))
         }
         .try_flatten_stream()

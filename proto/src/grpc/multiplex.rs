@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tonic::{Status, Streaming};
 
 use crate::service::RpcError;
@@ -125,6 +125,8 @@ where
 pub(super) struct Link<Req, Resp> {
     requests: mpsc::UnboundedSender<Req>,
     waiting: Arc<Mutex<Waiting<Resp>>>,
+    /// Its receiver goes when the stream breaks.
+    alive: watch::Sender<()>,
 }
 
 struct Waiting<Resp> {
@@ -142,7 +144,8 @@ impl<Req: Numbered, Resp: Numbered> Link<Req, Resp> {
         let (requests, queue) = mpsc::unbounded_channel();
         let mut incoming = open(batches::<Req>(queue)).await?.into_inner();
         let waiting = Arc::new(Mutex::new(Waiting { last_call: 0, callers: Some(HashMap::new()) }));
-        let link = Self { requests, waiting: waiting.clone() };
+        let (alive, reading) = watch::channel(());
+        let link = Self { requests, waiting: waiting.clone(), alive };
         tokio::spawn(async move {
             while let Ok(Some(batch)) = incoming.message().await {
                 if let Some(callers) = &mut waiting.lock().callers {
@@ -154,12 +157,17 @@ impl<Req: Numbered, Resp: Numbered> Link<Req, Resp> {
                 }
             }
             waiting.lock().callers = None;
+            drop(reading);
         });
         Ok(link)
     }
 
     pub(super) fn is_open(&self) -> bool {
         self.waiting.lock().callers.is_some()
+    }
+
+    pub(super) async fn broken(&self) {
+        self.alive.closed().await;
     }
 
     pub(super) async fn call(&self, addr: &str, mut request: Req) -> Result<Resp, RpcError> {

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use tokio::net::TcpListener;
+use futures::{StreamExt, stream};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio_stream::wrappers::TcpListenerStream;
 
-use super::{GrpcNetwork, coordinator_routes, server};
+use super::{GrpcNetwork, coordinator_routes, kv_routes, server};
 use crate::coordinator::{
     AllocateIds, CoordinatorService, Ids, Request, Response, request, response,
 };
+use crate::coprocessor::{PageStream, Task, TaskError};
+use crate::kv::{self, KvService};
 use crate::service::{Network, RpcError};
 
 /// Answers with the number that it was sent, the higher numbers sooner.
@@ -51,4 +55,51 @@ async fn a_silent_host_is_unreachable_until_it_answers_and_then_replies_find_the
         tokio::task::yield_now().await;
     }
     assert_eq!(calls().await, vec![Ok(()); 100]);
+}
+
+/// Takes cop tasks, and never answers them.
+#[derive(Default)]
+struct Stalled {
+    asked: Notify,
+}
+
+#[async_trait]
+impl KvService for Stalled {
+    async fn call(&self, _: kv::Request) -> Result<kv::Response, RpcError> {
+        Ok(kv::Response::default())
+    }
+
+    fn coprocess(&self, _: Task) -> PageStream {
+        self.asked.notify_one();
+        stream::pending().boxed()
+    }
+}
+
+#[tokio::test]
+async fn a_cop_task_fails_with_the_link_to_its_node_though_its_own_socket_is_open() {
+    let (node, stalled) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Stalled>::default());
+    let node_addr = node.local_addr().unwrap();
+    let routes = server().add_routes(kv_routes(stalled.clone()));
+    tokio::spawn(routes.serve_with_incoming(TcpListenerStream::new(node)));
+
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let service = GrpcNetwork::default().kv(&proxy.local_addr().unwrap().to_string());
+    let pass_one_on = async || {
+        let mut caller = proxy.accept().await.unwrap().0;
+        let mut callee = TcpStream::connect(node_addr).await.unwrap();
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut callee).await })
+    };
+    let (link, ()) = tokio::join!(pass_one_on(), async {
+        while service.call(kv::Request::default()).await.is_err() {
+            tokio::task::yield_now().await;
+        }
+    });
+    let mut pages = service.coprocess(Task::default());
+    let (first, ()) = tokio::join!(pages.next(), async {
+        pass_one_on().await;
+        stalled.asked.notified().await;
+        link.abort();
+    });
+    assert!(matches!(first, Some(Err(TaskError::Rpc(RpcError::NoAnswer(_))))));
 }
