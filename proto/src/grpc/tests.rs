@@ -89,6 +89,7 @@ async fn a_cop_task_fails_with_the_link_to_its_node_though_its_own_socket_is_ope
         let mut caller = proxy.accept().await.unwrap().0;
         let mut callee = TcpStream::connect(node_addr).await.unwrap();
         tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut callee).await })
+            .abort_handle()
     };
     let (link, ()) = tokio::join!(pass_one_on(), async {
         while service.call(kv::Request::default()).await.is_err() {
