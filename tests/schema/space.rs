@@ -101,8 +101,8 @@ fn overlapping_writers_and_lasting_locks_hold_no_history_back() {
     let (mut earlier, mut later) = (cluster.connect(), cluster.connect());
     earlier.run("BEGIN; INSERT INTO busy VALUES (1)");
     client.run("UPDATE t SET v = v + 1");
-    // Without a read it could start at a timestamp that was reserved before the update.
-    later.run("BEGIN; SELECT * FROM busy; INSERT INTO busy VALUES (2)");
+    // The insert alone could start at a timestamp that was reserved before the update.
+    later.run("BEGIN; SELECT * FROM busy FOR SHARE; INSERT INTO busy VALUES (2)");
     earlier.run("COMMIT");
     wait_until("the old versions to go", || {
         client.run("VACUUM t");
