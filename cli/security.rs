@@ -28,7 +28,7 @@ impl SecurityArgs {
     pub fn load(&self) -> Result<Security> {
         let tls = self.certs_dir.as_deref().map(Tls::load).transpose()?.map(Arc::new);
         if let Some(tls) = &tls {
-            copra_proto::grpc::dial_with(tls);
+            copra_proto::remote::dial_with(tls);
         }
         Ok(Security { tls, insecure: self.insecure })
     }

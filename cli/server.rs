@@ -9,9 +9,9 @@ use copra_coordinator::{Coordinator, CoordinatorConfig};
 use copra_kv_client::KvClient;
 use copra_kv_node::{KvNode, KvNodeConfig};
 use copra_proto::env::Env;
-use copra_proto::grpc::GrpcNetwork;
+use copra_proto::remote::{Services, TcpNetwork};
 use copra_proto::service::{LocalNetwork, Network};
-use copra_proto::transport::{self, Port, Security};
+use copra_proto::transport::Security;
 use copra_replication::{DataDir, Fatal};
 use copra_sql_node::SqlNode;
 use copra_sql_node::accounts::Secret;
@@ -19,7 +19,6 @@ use copra_sql_node::protocol::Frontend;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
 use crate::announcement::Announcement;
 use crate::args::{CoordinatorArgs, KvNodeArgs, ServeArgs, SqlNodeArgs, StorageArgs};
@@ -28,8 +27,6 @@ use crate::listeners::{ClientListeners, Listener};
 
 /// The address of each role inside `serve`.
 const IN_PROCESS: &str = "local";
-/// Each other node takes a few.
-const MAX_NODE_CONNECTIONS: usize = 65_536;
 /// How long a stopping SQL node waits for open transactions.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 /// Lets the last gRPC replies leave before the process does.
@@ -102,13 +99,13 @@ pub async fn coordinator(args: CoordinatorArgs, stop: CancellationToken) -> Resu
     let coordinator = Coordinator::open(&args.data_dir, config, system()).await?;
     let coordinator = monitor.roles.watch_coordinator(coordinator);
     Announcement::new("coordinator", &[("addr", listener.addr), ("http", monitor.addr)]).print();
-    let (routes, failed) = (coordinator.routes(), coordinator.failed());
+    let (services, failed) = (coordinator.services(), coordinator.failed());
     let stopped = async {
         coordinator.hand_over().await;
         sleep(LINGER_TIMEOUT).await;
         coordinator.stop().await;
     };
-    serve_nodes(listener, &security, routes, &monitor, &stop, failed, stopped).await
+    serve_nodes(listener, &security, services, &monitor, &stop, failed, stopped).await
 }
 
 pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
@@ -121,7 +118,7 @@ pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
 
     let zone = args.zone.unwrap_or_default();
     let config = KvNodeConfig { zone, ..kv_config(addr, args.coordinators.addrs, &args.storage) };
-    let open = KvNode::open(&args.data_dir, config, system(), Arc::new(GrpcNetwork::default()));
+    let open = KvNode::open(&args.data_dir, config, system(), Arc::new(TcpNetwork::default()));
     let Some(node) = stop.run_until_cancelled(open).await.transpose()? else {
         return Ok(());
     };
@@ -132,7 +129,7 @@ pub async fn kv_node(args: KvNodeArgs, stop: CancellationToken) -> Result<()> {
         sleep(LINGER_TIMEOUT).await;
         node.stop().await;
     };
-    serve_nodes(listener, &security, node.routes(), &monitor, &stop, node.failed(), stopped).await
+    serve_nodes(listener, &security, node.services(), &monitor, &stop, node.failed(), stopped).await
 }
 
 pub async fn sql_node(args: SqlNodeArgs, stop: CancellationToken) -> Result<()> {
@@ -143,7 +140,7 @@ pub async fn sql_node(args: SqlNodeArgs, stop: CancellationToken) -> Result<()> 
 
     let start = start_sql_node(
         system(),
-        Arc::new(GrpcNetwork::default()),
+        Arc::new(TcpNetwork::default()),
         &args.coordinators.addrs,
         root_password,
     );
@@ -229,16 +226,13 @@ async fn serve_clients(
 async fn serve_nodes(
     listener: Listener,
     security: &Security,
-    routes: Routes,
+    services: Services,
     monitor: &Monitor,
     stop: &CancellationToken,
     failed: impl Future<Output = Fatal>,
     stopped: impl Future<Output = ()>,
 ) -> Result<()> {
-    let incoming =
-        transport::accept(listener.socket, Port::Internal, security, MAX_NODE_CONNECTIONS);
-    let serving =
-        tokio::spawn(copra_proto::grpc::server().add_routes(routes).serve_with_incoming(incoming));
+    let serving = tokio::spawn(services.serve(listener.socket, security.clone()));
     monitor.set_ready(true);
     tokio::select! {
         cause = failed => return Err(stopped_by(cause)),

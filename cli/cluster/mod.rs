@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use copra_kv_client::CoordinatorClient;
-use copra_proto::grpc::GrpcNetwork;
+use copra_proto::remote::TcpNetwork;
 use tokio::time::timeout;
 
 pub use self::status::health_name;
@@ -46,7 +46,7 @@ impl ClusterArgs {
     async fn connect(&self) -> Result<CoordinatorClient> {
         self.security.load()?;
         let addrs = &self.coordinators.addrs;
-        let connect = CoordinatorClient::connect(Arc::new(GrpcNetwork::default()), addrs, None);
+        let connect = CoordinatorClient::connect(Arc::new(TcpNetwork::default()), addrs, None);
         let silent = || format!("no coordinator leads at {}", addrs.join(", "));
         Ok(timeout(CONNECT_TIMEOUT, connect).await.ok().with_context(silent)??)
     }

@@ -9,13 +9,13 @@ use async_trait::async_trait;
 use copra_proto::coordinator::refusal::Reason;
 use copra_proto::coordinator::{CoordinatorService, Request, Response};
 use copra_proto::env::Env;
-use copra_proto::grpc::coordinator_routes;
 use copra_proto::ids::{ClusterId, NodeId, PeerId, RegionId};
 use copra_proto::metadata::Node;
 use copra_proto::raft::{
-    ChunkStream, GrpcRaftTransport, Introduction, RaftBatch, RaftService, RaftTransport, Roster,
-    SnapshotOffer, TransportError, add_raft_routes,
+    ChunkStream, Introduction, RaftBatch, RaftService, RaftTransport, Roster, SnapshotOffer,
+    TransportError,
 };
+use copra_proto::remote::{Services, TcpRaftTransport};
 use copra_proto::service::RpcError;
 use copra_replication::{
     DataDir, DataDirError, EngineLog, Fatal, Host, HostConfig, LogStore, MemoryLog, MemoryMeta,
@@ -25,7 +25,6 @@ use futures::future::join_all;
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::service::Routes;
 
 use crate::formation::{self, Founding};
 use crate::machine::{Core, Machine, Restorer};
@@ -135,7 +134,7 @@ impl Coordinator {
         };
         let (directory, stores) = env.blocking(open).await?;
         let coordinator =
-            Self::start(config, env, stores, Arc::new(GrpcRaftTransport::default())).await?;
+            Self::start(config, env, stores, Arc::new(TcpRaftTransport::default())).await?;
         Ok(Self { _directory: Some(directory), ..coordinator })
     }
 
@@ -194,9 +193,9 @@ impl Coordinator {
         self.server.clone()
     }
 
-    /// Both services, for the gRPC server at the configured address.
-    pub fn routes(&self) -> Routes {
-        add_raft_routes(coordinator_routes(self.service()), self.raft_service())
+    /// For the port at the configured address.
+    pub fn services(&self) -> Services {
+        Services { raft: self.raft_service(), coordinator: Some(self.service()), kv: None }
     }
 
     /// Resolves if the disk fails. The coordinator has then stopped, and so should the process.

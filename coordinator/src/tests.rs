@@ -107,7 +107,7 @@ async fn peers_start_in_any_order_and_wait_for_each_other() {
         (welcome.cluster, Reason::NotLeader(leader.to_owned())),
         (ClusterId(9), Reason::WrongCluster(welcome.cluster)),
     ] {
-        let request = Request { call: 0, cluster, body: Some(Hello {}.into()) };
+        let request = Request { cluster, body: Some(Hello {}.into()) };
         assert_eq!(follower.call(request).await, Ok(Err(reason).into()));
     }
 }

@@ -109,8 +109,7 @@ impl CoordinatorClient {
         let mut retry = Retry::default();
         loop {
             let addr = self.leader.read().clone();
-            let request =
-                Request { call: 0, cluster: self.cluster, body: Some(call.clone().into()) };
+            let request = Request { cluster: self.cluster, body: Some(call.clone().into()) };
             let service = self.network.coordinator(&addr);
             let mut hint = String::new();
             let cause = match timeout(CALL_TIMEOUT, service.call(request)).await {

@@ -275,6 +275,7 @@ impl Dispatch {
             plan: self.request.plan.clone(),
             skip: Some(*skip),
             own: self.snapshot.own,
+            only_if_short: None,
         });
         let mut first = true;
         while let Some(page) = task.next().await {

@@ -186,7 +186,7 @@ impl Router {
         // These rewrite files, which takes as long as it takes.
         use request::Body::{Flush, Split, Undo, Vacuum};
         let slow = matches!(body, Flush(_) | Split(_) | Undo(_) | Vacuum(_));
-        let call = service.call(Request { call: 0, target: self.target(region), body: Some(body) });
+        let call = service.call(Request { target: self.target(region), body: Some(body) });
         let response = timeout(if slow { CALL_TIMEOUT * 40 } else { CALL_TIMEOUT }, call).await;
         let response = response.unwrap_or_else(|_| Err(RpcError::NoAnswer(format!("node {node}"))));
         match response.map_err(Failure::Rpc)?.body {

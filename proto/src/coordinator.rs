@@ -11,7 +11,7 @@ tonic::include_proto!("copra.coordinator");
 /// The id counter that nodes, regions and peers share.
 pub const CLUSTER_COUNTER: u64 = 0;
 
-/// One coordinator. The transport fills in the envelopes' `call` fields.
+/// One coordinator.
 #[async_trait]
 pub trait CoordinatorService: Send + Sync + 'static {
     async fn call(&self, request: Request) -> Result<Response, RpcError>;
@@ -40,6 +40,6 @@ calls! {
 impl From<Result<response::Body, refusal::Reason>> for Response {
     fn from(outcome: Result<response::Body, refusal::Reason>) -> Self {
         let refuse = |reason| response::Body::Refusal(Refusal { reason: Some(reason) });
-        Self { call: 0, body: Some(outcome.unwrap_or_else(refuse)) }
+        Self { body: Some(outcome.unwrap_or_else(refuse)) }
     }
 }

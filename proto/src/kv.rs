@@ -10,7 +10,7 @@ tonic::include_proto!("copra.kv");
 
 pub use refusal::Reason;
 
-/// One KV node. The transport fills in the envelopes' `call` fields.
+/// One KV node.
 #[async_trait]
 pub trait KvService: Send + Sync + 'static {
     async fn call(&self, request: Request) -> Result<Response, RpcError>;
@@ -69,7 +69,7 @@ impl From<Reason> for Refusal {
 impl From<Result<response::Body, Reason>> for Response {
     fn from(outcome: Result<response::Body, Reason>) -> Self {
         let body = outcome.unwrap_or_else(|reason| response::Body::Refusal(reason.into()));
-        Self { call: 0, body: Some(body) }
+        Self { body: Some(body) }
     }
 }
 

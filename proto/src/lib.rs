@@ -1,19 +1,19 @@
 //! Copra's gRPC contracts and service traits.
 //!
-//! Roles reach each other only through the traits here. Each has a gRPC implementation, and in
-//! one process the same messages pass with no serialisation. This crate depends on no other of
-//! ours.
+//! Roles reach each other only through the traits here. [`remote`] carries them between processes,
+//! and in one process the same messages pass with no serialisation. This crate depends on no other
+//! of ours.
 
 pub mod coordinator;
 pub mod coprocessor;
 pub mod env;
-pub mod grpc;
 pub mod ids;
 pub mod kv;
 pub mod latency;
 pub mod metadata;
 pub mod placement;
 pub mod raft;
+pub mod remote;
 pub mod service;
 pub mod sql;
 pub mod transport;

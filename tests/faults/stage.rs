@@ -6,9 +6,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use copra_kv_client::CoordinatorClient;
-use copra_proto::grpc::GrpcNetwork;
 use copra_proto::ids::NodeId;
 use copra_proto::placement::{ClusterStatus, DescribeCluster, Drain, Health, NodeSummary};
+use copra_proto::remote::TcpNetwork;
 use tokio::runtime::{Builder, Runtime};
 
 use super::network::Network;
@@ -42,7 +42,7 @@ impl Stage {
         stage.start(&stage.founders());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let addrs: Vec<_> = stage.cluster.coordinator_addrs().split(',').map(Into::into).collect();
-        let connect = CoordinatorClient::connect(Arc::new(GrpcNetwork::default()), &addrs, None);
+        let connect = CoordinatorClient::connect(Arc::new(TcpNetwork::default()), &addrs, None);
         stage.operator =
             Some(Operator { coordinators: runtime.block_on(connect).unwrap(), runtime });
         stage

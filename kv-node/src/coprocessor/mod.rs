@@ -66,11 +66,12 @@ struct Run {
     /// Output rows that are still to be left out before those.
     rows_to_skip: u64,
     may_run_inline: bool,
+    only_if_short: bool,
 }
 
 impl Run {
     async fn start(env: Env, view: View, task: Task) -> Result<Self, TaskError> {
-        let rows_to_skip = task.skip();
+        let (rows_to_skip, only_if_short) = (task.skip(), task.only_if_short());
         let Task { ts, ranges, reverse, plan, .. } = task;
         let small_plan = plan.len() <= MAX_INLINE_PLAN_BYTES;
         let program = if small_plan {
@@ -97,6 +98,7 @@ impl Run {
             rows_wanted,
             rows_to_skip,
             may_run_inline: small_plan,
+            only_if_short,
         })
     }
 
@@ -113,6 +115,9 @@ impl Run {
                 self.scanner = None;
                 self.running.clear();
             }
+        }
+        if self.only_if_short && page.resume.is_some() {
+            return Ok(None);
         }
         self.rows_to_skip -= page.skipped;
         if self.rows_to_skip == 0 {
@@ -133,6 +138,10 @@ impl Run {
             let is_short = short.is_some();
             let morsel = short.unwrap_or_else(|| scanner.next_morsel(self.morsel_bytes));
             let is_inline = is_short || (may_run_inline && morsel.is_within(MAX_INLINE_VERSIONS));
+            if self.only_if_short && !is_inline {
+                self.scanner = None;
+                break;
+            }
             let resume = scanner.resume_key();
             if resume.is_none() {
                 self.scanner = None;

@@ -54,6 +54,7 @@ struct Harness {
     fixture: Fixture,
     platform: Arc<Eager>,
     skip: Option<u64>,
+    only_if_short: bool,
 }
 
 impl Harness {
@@ -63,7 +64,7 @@ impl Harness {
         fixture.put(10, 0..ROWS as u64, 1);
         fixture.flush();
         fixture.put(20, (0..500).step_by(10), 2);
-        Self { fixture, platform: Arc::default(), skip: None }
+        Self { fixture, platform: Arc::default(), skip: None, only_if_short: false }
     }
 
     fn start(&self, range: KeyRange, reverse: bool, steps: Vec<CopStep>) -> PageStream {
@@ -75,6 +76,7 @@ impl Harness {
             reverse,
             plan,
             skip: self.skip,
+            only_if_short: Some(self.only_if_short),
             ..Task::default()
         };
         super::run(Env::new(self.platform.clone()), self.fixture.store.view(), task)
@@ -227,6 +229,22 @@ fn a_short_or_empty_range_needs_no_other_thread() {
 }
 
 #[test]
+fn a_task_that_must_be_short_gives_its_whole_result_or_nothing() {
+    let harness = Harness { only_if_short: true, ..Harness::new() };
+    let pages = harness.pages(KeyRange::new(key(1, 1000), key(1, 1020)), false, Vec::new());
+    assert!(first_column(&pages).into_iter().eq(1000..1020));
+    let pages = harness.pages(KeyRange::new(key(1, 70), ""), false, vec![CopStep::Limit(7)]);
+    assert!(first_column(&pages).into_iter().eq(70..77));
+
+    let far_off = vec![CopStep::Selection(compare(0, "ge", 1500)), CopStep::Limit(7)];
+    for steps in [Vec::new(), far_off] {
+        let pages = harness.start(KeyRange::all(), false, steps);
+        assert_eq!(pages.count().now_or_never(), Some(0));
+    }
+    assert_eq!(harness.jobs(), 0);
+}
+
+#[test]
 fn a_short_range_caches_nothing_of_the_row_store() {
     let harness = Harness::new();
     let cached = harness.fixture.storage.cache_bytes();
@@ -243,7 +261,7 @@ fn hidden_rows_reach_neither_a_total_nor_an_expression() {
     fixture.flush();
     fixture.put(15, (0..320).filter(huge), 2);
     fixture.write(20, [3, 4], Kind::Delete, 0);
-    let harness = Harness { fixture, platform: Arc::default(), skip: None };
+    let harness = Harness { fixture, platform: Arc::default(), skip: None, only_if_short: false };
     let value = Expr::column(1, DataType::bigint());
     for (summand, expected) in
         [(value, 279 + 39 * 2_i64), (compare(1, "plus", 1), 279 * 2 + 39 * 3)]

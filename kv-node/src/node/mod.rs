@@ -20,17 +20,16 @@ use std::sync::Arc;
 use copra_kv_client::{CoordinatorClient, KvError};
 use copra_proto::coordinator::RegisterNode;
 use copra_proto::env::Env;
-use copra_proto::grpc::kv_routes;
 use copra_proto::ids::NodeId;
 use copra_proto::kv::KvService;
 use copra_proto::metadata::Node;
-use copra_proto::raft::{GrpcRaftTransport, RaftService, RaftTransport, add_raft_routes};
+use copra_proto::raft::{RaftService, RaftTransport};
+use copra_proto::remote::{Services, TcpRaftTransport};
 use copra_proto::service::Network;
 use copra_replication::{
     DataDir, DataDirError, EngineLog, Fatal, Host, HostConfig, LogStore, MemoryLog, MemoryMeta,
     MetaStore, SledMeta, Tuning,
 };
-use tonic::service::Routes;
 
 pub(crate) use self::context::Context;
 use self::disk::Disk;
@@ -131,7 +130,7 @@ impl KvNode {
         let directory = DataDir::open(directory, "kv-node")?;
         let path = directory.path().to_owned();
         let stores = env.blocking(move || Stores::on_disk(&path)).await.map_err(Fatal::from)?;
-        let transport = Arc::new(GrpcRaftTransport::default());
+        let transport = Arc::new(TcpRaftTransport::default());
         let mut node = Self::start(config, env, stores, network, transport).await?;
         node._directory = Some(directory);
         Ok(node)
@@ -213,9 +212,9 @@ impl KvNode {
         self.host.service()
     }
 
-    /// Everything that the node serves over gRPC.
-    pub fn routes(&self) -> Routes {
-        add_raft_routes(kv_routes(self.service()), self.raft_service())
+    /// For the port at the configured address.
+    pub fn services(&self) -> Services {
+        Services { raft: self.raft_service(), coordinator: None, kv: Some(self.service()) }
     }
 
     /// Resolves if a disk fails. The process should then exit.

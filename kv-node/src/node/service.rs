@@ -35,8 +35,12 @@ impl KvService for Service {
     }
 
     fn coprocess(&self, task: Task) -> PageStream {
-        self.0.context.activity.note_cop_task();
-        let service = self.clone();
+        // A task that is turned down as too long comes again, and is counted then.
+        let may_come_again = task.only_if_short();
+        if !may_come_again {
+            self.0.context.activity.note_cop_task();
+        }
+        let (service, replicas) = (self.clone(), self.0.clone());
         let (guide, target) = (self.clone(), task.target);
         let start = async move { Ok(service.find(target)?.coprocess(task).await?) };
         let pages = start.try_flatten_stream().map_err(move |error| match error {
@@ -45,7 +49,13 @@ impl KvService for Service {
         });
         let panicked = || Err(Reason::Failed("a cop task panicked".into()).into());
         let pages = AssertUnwindSafe(pages).catch_unwind();
-        pages.map(move |page| page.unwrap_or_else(|_| panicked())).boxed()
+        let deliver = move |page: std::thread::Result<_>| {
+            if may_come_again {
+                replicas.context.activity.note_cop_task();
+            }
+            page.unwrap_or_else(|_| panicked())
+        };
+        pages.map(deliver).boxed()
     }
 }
 

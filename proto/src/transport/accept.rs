@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
@@ -89,8 +90,9 @@ pub fn accept(
             tokio::spawn(async move {
                 let opened = timeout(HANDSHAKE_TIMEOUT, handshake(socket, ip, port, tls)).await;
                 match opened.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                    Ok((io, origin)) => {
-                        drop(ready.send(Ok(Stream::new(io, origin, unused_for, place))).await)
+                    Ok((io, origin, first_byte)) => {
+                        let stream = Stream::new(io, origin, first_byte, unused_for, place);
+                        drop(ready.send(Ok(stream)).await)
                     }
                     Err(error) => tracing::debug!("refused {ip} at the {port:?} port: {error}"),
                 }
@@ -100,25 +102,27 @@ pub fn accept(
     streams.into()
 }
 
+/// Also gives the first byte that is left to read.
 async fn handshake(
     socket: TcpStream,
     ip: IpAddr,
     port: Port,
     tls: Option<Arc<Tls>>,
-) -> io::Result<(Box<dyn Io>, Origin)> {
+) -> io::Result<(Box<dyn Io>, Origin, u8)> {
     let mut first = [0];
     socket.peek(&mut first).await?;
     let acceptor = match (&tls, port) {
         (Some(tls), Port::Internal) => &tls.internal,
         (Some(tls), Port::Grpc) if first == [TLS_HANDSHAKE] => &tls.grpc,
         (Some(tls), Port::Http) if first == [TLS_HANDSHAKE] => &tls.http,
-        _ => return Ok((Box::new(socket), Origin::new(ip, false, false))),
+        _ => return Ok((Box::new(socket), Origin::new(ip, false, false), first[0])),
     };
-    let stream = acceptor.accept(socket).await?;
+    let mut stream = acceptor.accept(socket).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
     if port == Port::Internal && !certificate.is_some_and(names_a_node) {
         return Err(io::Error::other("its certificate is not a node's"));
     }
     let origin = Origin::new(ip, true, certificate.is_some());
-    Ok((Box::new(stream), origin))
+    let first = *stream.fill_buf().await?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((Box::new(stream), origin, first))
 }

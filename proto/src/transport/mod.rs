@@ -8,7 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use self::accept::{HANDSHAKE_TIMEOUT, Port, accept, next_socket, sockets};
+pub(crate) use self::stream::Io;
 pub use self::stream::{Busy, Origin, Stream};
+pub(crate) use self::tls::Dialing;
 pub use self::tls::{CA_FILE, NODE_NAME, Tls, TlsError, provider};
 
 /// What a node demands of the connections that it takes.

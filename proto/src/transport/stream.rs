@@ -16,7 +16,7 @@ use tonic::transport::server::Connected;
 /// A connection that has been used is closed after a whole one of these without use.
 const IDLE_PERIOD: Duration = Duration::from_secs(3600);
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
@@ -61,6 +61,8 @@ impl Drop for Busy {
 pub struct Stream {
     io: Box<dyn Io>,
     pub origin: Origin,
+    /// Of what is still to be read, after any decryption. It tells the protocol.
+    pub(crate) first_byte: u8,
     next_check: Option<Pin<Box<Sleep>>>,
     _place: OwnedSemaphorePermit,
 }
@@ -70,10 +72,12 @@ impl Stream {
     pub(super) fn new(
         io: Box<dyn Io>,
         origin: Origin,
+        first_byte: u8,
         unused_for: Option<Duration>,
         place: OwnedSemaphorePermit,
     ) -> Self {
-        Self { io, origin, next_check: unused_for.map(|time| Box::pin(sleep(time))), _place: place }
+        let next_check = unused_for.map(|time| Box::pin(sleep(time)));
+        Self { io, origin, first_byte, next_check, _place: place }
     }
 
     fn while_used(&mut self, context: &mut Context) -> io::Result<Pin<&mut dyn Io>> {
@@ -157,7 +161,8 @@ mod tests {
             });
         }
         let place = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        let mut stream = Stream::new(Box::new(near), origin, Some(Duration::from_secs(60)), place);
+        let mut stream =
+            Stream::new(Box::new(near), origin, 0, Some(Duration::from_secs(60)), place);
         let started = Instant::now();
         assert_eq!(stream.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
         started.elapsed()

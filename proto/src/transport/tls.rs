@@ -3,17 +3,20 @@
 //! Nodes know each other by one name, [`NODE_NAME`], and not by address. So a node can move without
 //! a new certificate, and one that the same authority gave a client opens no internal port.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio_rustls::TlsAcceptor;
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::verify_server_name;
 use tokio_rustls::rustls::crypto::{self, CryptoProvider};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::HANDSHAKE_TIMEOUT;
@@ -36,7 +39,19 @@ pub struct Tls {
     pub(super) http: TlsAcceptor,
     pub(super) internal: TlsAcceptor,
     /// For calls to other nodes.
-    pub(crate) dialing: ClientTlsConfig,
+    pub(crate) dialing: Dialing,
+}
+
+#[derive(Clone)]
+pub(crate) struct Dialing {
+    pub grpc: ClientTlsConfig,
+    links: TlsConnector,
+}
+
+impl Dialing {
+    pub async fn encrypt(&self, socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        self.links.connect(node_name(), socket).await
+    }
 }
 
 /// A file that has been read.
@@ -79,18 +94,31 @@ impl Pair {
         Ok(Pair { certificate: read("crt")?, key: read("key")? })
     }
 
+    fn private_key(&self) -> Result<PrivateKeyDer<'static>, TlsError> {
+        PrivateKeyDer::from_pem_slice(&self.key.text)
+            .map_err(|_| self.key.fault("it holds no unencrypted private key in PEM form"))
+    }
+
+    fn connector(&self, roots: RootCertStore) -> Result<TlsConnector, TlsError> {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| self.key.fault(error))?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(self.certificate.certificates()?, self.private_key()?)
+            .map_err(|error| self.key.fault(error))?;
+        Ok(Arc::new(config).into())
+    }
+
     fn acceptor(
         &self,
         clients: Arc<dyn ClientCertVerifier>,
         protocols: &[&str],
     ) -> Result<TlsAcceptor, TlsError> {
-        let key = PrivateKeyDer::from_pem_slice(&self.key.text)
-            .map_err(|_| self.key.fault("it holds no unencrypted private key in PEM form"))?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| self.key.fault(error))?
             .with_client_cert_verifier(clients)
-            .with_single_cert(self.certificate.certificates()?, key)
+            .with_single_cert(self.certificate.certificates()?, self.private_key()?)
             .map_err(|error| {
                 self.key.fault(format!("it does not fit its certificate ({error})"))
             })?;
@@ -111,7 +139,8 @@ impl Tls {
         for certificate in authority.certificates()? {
             roots.add(certificate).map_err(|error| authority.fault(error))?;
         }
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider());
         let optional = verifier.clone().allow_unauthenticated().build();
         let optional = optional.map_err(|error| authority.fault(error))?;
         let required = verifier.build().map_err(|error| authority.fault(error))?;
@@ -129,11 +158,14 @@ impl Tls {
             grpc: public.acceptor(WebPkiClientVerifier::no_client_auth(), &["h2"])?,
             http: public.acceptor(optional, &["http/1.1"])?,
             internal: node.acceptor(required, &["h2"])?,
-            dialing: ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(&authority.text))
-                .identity(Identity::from_pem(&node.certificate.text, &node.key.text))
-                .domain_name(NODE_NAME)
-                .timeout(HANDSHAKE_TIMEOUT),
+            dialing: Dialing {
+                grpc: ClientTlsConfig::new()
+                    .ca_certificate(Certificate::from_pem(&authority.text))
+                    .identity(Identity::from_pem(&node.certificate.text, &node.key.text))
+                    .domain_name(NODE_NAME)
+                    .timeout(HANDSHAKE_TIMEOUT),
+                links: node.connector(roots)?,
+            },
         })
     }
 }
@@ -146,8 +178,11 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
+fn node_name() -> ServerName<'static> {
+    ServerName::try_from(NODE_NAME).expect("the constant is a valid name")
+}
+
 pub(super) fn names_a_node(certificate: &CertificateDer) -> bool {
-    let name = ServerName::try_from(NODE_NAME).expect("the constant is a valid name");
     ParsedCertificate::try_from(certificate)
-        .is_ok_and(|parsed| verify_server_name(&parsed, &name).is_ok())
+        .is_ok_and(|parsed| verify_server_name(&parsed, &node_name()).is_ok())
 }

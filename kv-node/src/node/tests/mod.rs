@@ -29,7 +29,7 @@ use copra_proto::kv::{
     KvService, Mutation, Op, Prewrite, Reason, Request, Response, Target, request, response,
 };
 use copra_proto::metadata::{KeyRange, Owner};
-use copra_proto::raft::GrpcRaftTransport;
+use copra_proto::remote::TcpRaftTransport;
 use copra_proto::service::{Call, LocalNetwork, RpcError};
 use copra_replication::MemoryLog;
 
@@ -116,7 +116,7 @@ impl World {
         let settings =
             CoordinatorConfig { addr: "c".into(), replicas: 1, history, ..Default::default() };
         let stores = copra_coordinator::Stores::in_memory();
-        let transport = Arc::new(GrpcRaftTransport::default());
+        let transport = Arc::new(TcpRaftTransport::default());
         let coordinator =
             Coordinator::start(settings, env.clone(), stores, transport).await.unwrap();
         network.add_coordinator("c", coordinator.service());
@@ -193,7 +193,7 @@ impl World {
             self.client.regions(KeyRange::point(key(name))).await.unwrap().remove(0).region;
         let cluster = self.node.replicas.context.coordinator.cluster();
         let target = Target { cluster, region: region.id, version: region.version };
-        let request = Request { call: 0, target, body: Some(call.into()) };
+        let request = Request { target, body: Some(call.into()) };
         match self.node.service().call(request).await.unwrap().body.unwrap() {
             response::Body::Refusal(refusal) => Err(refusal.into_reason()),
             body => Ok(C::reply(body).unwrap()),
@@ -208,7 +208,7 @@ async fn start_node(
     network: &Arc<LocalNetwork>,
     replies_to_lose: &Arc<AtomicUsize>,
 ) -> KvNode {
-    let transport = Arc::new(GrpcRaftTransport::default());
+    let transport = Arc::new(TcpRaftTransport::default());
     let node =
         KvNode::start(config.clone(), env.clone(), stores.clone(), network.clone(), transport);
     let node = node.await.unwrap();

@@ -176,7 +176,7 @@ async fn a_node_with_a_log_or_runs_but_no_metadata_does_not_start_as_a_new_one()
     let Stores { log, files, .. } = world.stores.clone();
     for stores in [Stores { log, ..Stores::in_memory() }, Stores { files, ..Stores::in_memory() }] {
         let (config, env) = (world.config.clone(), world.env.clone());
-        let transport = Arc::new(GrpcRaftTransport::default());
+        let transport = Arc::new(TcpRaftTransport::default());
         let started = KvNode::start(config, env, stores, world.network.clone(), transport).await;
         let error = started.err().unwrap().to_string();
         assert!(error.contains("no metadata"), "{error}");

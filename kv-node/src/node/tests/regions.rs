@@ -113,7 +113,7 @@ async fn a_node_refuses_another_cluster() {
     world.node.stop().await;
     let settings = CoordinatorConfig { addr: "c".into(), replicas: 1, ..Default::default() };
     let (stores, transport) =
-        (copra_coordinator::Stores::in_memory(), Arc::new(GrpcRaftTransport::default()));
+        (copra_coordinator::Stores::in_memory(), Arc::new(TcpRaftTransport::default()));
     let other =
         Coordinator::start(settings, Env::seeded(8), stores, transport.clone()).await.unwrap();
     world.network.add_coordinator("c", other.service());
