@@ -36,6 +36,9 @@ const FLUSHED: &str = r#"
     create table shop.device (id int not null, temp double, attrs jsonb)
         with (uniquemode=true) order by (id);
     insert into shop.device values (1, 20.5, '{"fw": 1}');
+    create table shop.many (id int primary key, code varchar(9), unique key (code));
+    insert into shop.many with recursive n (i) as (select 0 union all select i + 1 from n where i < 39)
+        select 3 * (40 * a.i + b.i), concat('c', 40 * a.i + b.i) from n a, n b;
     create view shop.scarce as select name from shop.item where stock < 7;
     create user app identified by 'secret';
     grant select on shop.scarce to app;
@@ -100,7 +103,7 @@ fn connect(cluster: &Cluster) -> Client {
 fn check_contents(cluster: &Cluster) {
     let mut client = connect(cluster);
     client.run("use shop");
-    let tables = ["device", "item", "kinds", "late", "sale", "scarce"];
+    let tables = ["device", "item", "kinds", "late", "many", "sale", "scarce"];
     assert_eq!(client.column::<String>("show tables"), tables);
     let mut nulls = ["NULL"; 22];
     nulls[0] = "2";
@@ -130,6 +133,13 @@ fn check_contents(cluster: &Cluster) {
         client.rows("select * from device order by id"),
         [["1", "20.5", r#"{"fw": 1, "site": "a"}"#], ["2", "NULL", "[1]"]]
     );
+    // Its rows are found by ranks, and its index entries by a Bloom filter and signposts.
+    for (code, ids) in [("c0", &[0][..]), ("c1599", &[4797]), ("c999", &[2997]), ("c1600", &[])] {
+        let found = client.column::<u64>(&format!("select id + 0 from many where code = '{code}'"));
+        assert_eq!(found, ids);
+    }
+    let codes = client.column::<String>("select code from many where id in (3601, 3603)");
+    assert_eq!(codes, ["c1201"]);
     assert_eq!(client.value::<u64>("select id from late"), 42);
     assert_eq!(client.value::<String>("select @@gc_life_time"), "2h");
     let regions = "select count(distinct region_id) from information_schema.copra_runs \

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -107,10 +108,8 @@ impl Files for DiskFiles {
     }
 
     fn read(&self, id: FileId, offset: u64, len: usize) -> io::Result<Bytes> {
-        let mut file = File::open(self.path(id))?;
-        file.seek(SeekFrom::Start(offset))?;
         let mut bytes = vec![0; len];
-        file.read_exact(&mut bytes)?;
+        File::open(self.path(id))?.read_exact_at(&mut bytes, offset)?;
         Ok(bytes.into())
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Keys come sorted, so each part is walked once and each page is opened at most once: 50,000
 //! neighbouring keys cost about as much as a scan of them. Parts and pages are ruled out by their
-//! timestamps and bounds, then by a Bloom filter, before any key is decoded.
+//! timestamps and bounds, then by ranks or a Bloom filter, before any key is decoded.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,6 +25,8 @@ use super::view::View;
 const TYPICAL_VALUE_BYTES: usize = 64;
 /// Folding more than this for one key is most of a read's cost, and counts towards a flush.
 const LONG_CHAIN_BYTES: usize = if cfg!(test) { 1 << 10 } else { 8 << 10 };
+/// A read of more keys of one page decodes all its keys and timestamps.
+const MAX_SHORT_READ_KEYS: usize = 2;
 
 /// What a read finds at one key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -117,7 +119,7 @@ impl View {
             }
         });
         for (page, wanted) in self.pages_with(keys, |summary| summary.max_ts > ts) {
-            let mut probe = Probe::new(page);
+            let mut probe = Probe::new(page, &wanted);
             let mut opened = None;
             for index in wanted {
                 let Some(rows) = probe.find(keys[index])? else { continue };
@@ -148,18 +150,20 @@ impl View {
             }
         });
         for (page, wanted) in self.pages_with(keys, |summary| summary.matters_at(ts)) {
-            let mut probe = Probe::new(page);
+            let mut probe = Probe::new(page, &wanted);
             let mut opened = None;
             for index in wanted {
                 if chains[index].base_ts >= page.info().summary.max_ts {
                     continue;
                 }
                 let Some(rows) = probe.find(keys[index])? else { continue };
-                let stamps = match &opened {
-                    Some(stamps) => stamps,
-                    None => opened.insert(page.stamps()?),
+                let (stamps, first) = match &opened {
+                    _ if probe.is_short => opened.insert(page.stamps_of(rows.clone())?),
+                    Some(opened) => opened,
+                    None => opened.insert((page.stamps()?, 0)),
                 };
-                chains[index].offer_rows(stamps, rows, ts, |row| Value::At(page, row));
+                let rows = rows.start - first..rows.end - first;
+                chains[index].offer_rows(stamps, rows, ts, |row| Value::At(page, first + row));
             }
         }
         all.iter_mut().for_each(Chain::finish);
@@ -216,6 +220,8 @@ fn pages_of<'a>(part: &'a Part, keys: &[&[u8]]) -> impl Iterator<Item = (Page<'a
 /// Finds ascending keys in one page.
 struct Probe<'a> {
     page: Page<'a>,
+    /// Only very few keys are looked for.
+    is_short: bool,
     /// The keys, once they were needed, and where the last search ended.
     opened: Option<(Arc<Keys>, usize)>,
     /// `None` until they have been looked for.
@@ -223,14 +229,17 @@ struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    fn new(page: Page<'a>) -> Self {
-        Self { page, opened: None, ranks: None }
+    fn new(page: Page<'a>, wanted: &Range<usize>) -> Self {
+        Self { page, is_short: wanted.len() <= MAX_SHORT_READ_KEYS, opened: None, ranks: None }
     }
 
     /// The rows that are versions of `key`.
     #[inline]
     fn find(&mut self, key: &[u8]) -> Result<Option<Range<usize>>> {
-        let ranks = self.ranks.get_or_insert_with(|| self.page.cached_ranks());
+        let ranks = match &self.ranks {
+            Some(ranks) => ranks,
+            None => self.ranks.insert(self.page.ranks()?),
+        };
         if let Some((row, is_there)) = ranks.as_ref().and_then(|ranks| ranks.find(key)) {
             return Ok(is_there.then_some(row..row + 1));
         }
@@ -240,17 +249,32 @@ impl<'a> Probe<'a> {
                 (&*keys, *row)
             }
             unopened => {
-                let Some(keys) = self.page.keys_unless_without(key)? else { return Ok(None) };
-                self.page.keep_ranks(&keys);
+                let cached = self.page.cached_keys();
+                if cached.is_none() {
+                    if !self.page.may_have(key)? {
+                        return Ok(None);
+                    }
+                    if self.is_short
+                        && let Some((keys, first)) = self.page.keys_around(key)?
+                    {
+                        let rows = rows_of(self.page, &keys, keys.lower_bound(key), key);
+                        return Ok(rows.map(|rows| first + rows.start..first + rows.end));
+                    }
+                }
+                let keys = cached.map_or_else(|| self.page.keys(), Ok)?;
                 let row = keys.lower_bound(key);
                 (&unopened.insert((keys, row)).0, row)
             }
         };
-        if row == keys.len() || keys.get(row) != key {
-            return Ok(None);
-        }
-        Ok(Some(row..if self.page.info().clean { row + 1 } else { keys.end_of_key(row) }))
+        Ok(rows_of(self.page, keys, row, key))
     }
+}
+
+/// The versions of `key`, which begin at `row` if there are any.
+#[inline]
+fn rows_of(page: Page, keys: &Keys, row: usize, key: &[u8]) -> Option<Range<usize>> {
+    let is_there = row < keys.len() && keys.get(row) == key;
+    is_there.then(|| row..if page.info().clean { row + 1 } else { keys.end_of_key(row) })
 }
 
 /// Copies the values out of their pages, into one buffer.

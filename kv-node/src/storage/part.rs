@@ -1,5 +1,6 @@
 //! A part: an immutable sorted sequence of pages, either a chunk in memory or a run on disk.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -258,7 +259,7 @@ impl<'a> Page<'a> {
     pub fn keys(self) -> Result<Arc<Keys>> {
         match self.place() {
             Place::Memory(page) => Ok(page.versions.keys.clone()),
-            Place::Disk(run) => self.cached(Piece::Keys, || run.keys(self.index, self.len())),
+            Place::Disk(run) => self.cached(Piece::Keys, || run.keys(self.index, 0..self.len())),
         }
     }
 
@@ -270,30 +271,40 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// For a run's page, what [`Self::keep_ranks`] kept.
-    pub fn cached_ranks(self) -> Option<Arc<Ranks>> {
-        self.part.run()?;
-        self.part.resources.cache.get(self.as_written().id(), Piece::Ranks)
+    /// Those of a run's page. They are so small that in the cache they outlast its keys.
+    pub fn ranks(self) -> Result<Option<Arc<Ranks>>> {
+        let load = self.part.run().and_then(|run| run.ranks(self.index, self.info()));
+        load.map(|load| self.cached(Piece::Ranks, load)).transpose()
     }
 
-    /// Caches the ranks of a run's `keys` on their own. They are so small that they outlast the keys.
-    pub fn keep_ranks(self, keys: &Keys) {
-        if let Some(ranks) = keys.ranks.as_ref().filter(|_| self.part.run().is_some()) {
-            self.part.resources.cache.insert(self.as_written().id(), Piece::Ranks, ranks.clone());
-        }
+    /// False if a Bloom filter rules `key` out.
+    pub fn may_have(self, key: &[u8]) -> Result<bool> {
+        let Some(load) = self.part.run().and_then(|run| run.bloom(self.index)) else {
+            return Ok(true);
+        };
+        Ok(self.cached(Piece::Bloom, load)?.may_contain(key))
     }
 
-    /// The keys, unless they would have to be decoded and the Bloom filter rules `key` out.
-    pub fn keys_unless_without(self, key: &[u8]) -> Result<Option<Arc<Keys>>> {
-        if let Some(keys) = self.cached_keys() {
-            return Ok(Some(keys));
-        }
-        if let Place::Disk(run) = self.place()
-            && !self.cached(Piece::Bloom, || run.bloom(self.index))?.may_contain(key)
-        {
+    /// For a page that is seldom read: keys that include any versions of `key`, and their first row.
+    pub fn keys_around(self, key: &[u8]) -> Result<Option<(Keys, usize)>> {
+        let Some(run) = self.part.run().filter(|run| run.is_seldom_read(self.index)) else {
             return Ok(None);
+        };
+        let rows = run.rows_around(self.index, self.len(), key)?;
+        Ok(Some((run.keys(self.index, rows.clone())?, rows.start)))
+    }
+
+    /// The stamps of at least `rows`, and their first row.
+    pub fn stamps_of(self, rows: Range<usize>) -> Result<(Arc<Stamps>, usize)> {
+        if let Body::Run(run) = &self.part.body {
+            if let Some(stamps) = self.part.resources.cache.get(self.id(), Piece::Stamps) {
+                return Ok((stamps, 0));
+            }
+            if run.is_seldom_read(self.index) {
+                return Ok((run.stamps(self.index, self.info(), rows.clone())?.into(), rows.start));
+            }
         }
-        self.keys().map(Some)
+        Ok((self.stamps()?, 0))
     }
 
     pub fn stamps(self) -> Result<Arc<Stamps>> {
@@ -310,7 +321,9 @@ impl<'a> Page<'a> {
         }
         match self.place() {
             Place::Memory(page) => Ok(page.versions.stamps.clone()),
-            Place::Disk(run) => self.cached(Piece::Stamps, || run.stamps(self.index, self.len())),
+            Place::Disk(run) => {
+                self.cached(Piece::Stamps, || run.stamps(self.index, self.info(), 0..self.len()))
+            }
         }
     }
 
@@ -344,12 +357,16 @@ impl<'a> Page<'a> {
     ) -> Result<Stretch> {
         let (cache, id) = (&self.part.resources.cache, self.as_written().id());
         let is_short = rows.len() <= MAX_SHORT_READ_ROWS && rows.len() < self.len();
+        let is_seldom_read = LazyCell::new(|| run.is_seldom_read(self.index));
+        let stays_out = |key| {
+            is_short
+                && (*is_seldom_read
+                    || run.has_blocks(self.index, key) && !cache.admits_short_read())
+        };
         let mut held = SmallVec::<[_; 8]>::new();
         for key in run.column_keys(self.index).filter(|key| wanted(*key)) {
             let mut column = cache.column(id, key);
-            if column.is_none()
-                && (!is_short || !run.has_blocks(self.index, key) || cache.admits_short_read())
-            {
+            if column.is_none() && !stays_out(key) {
                 let decoded = Arc::new(run.column(self.index, self.len(), key)?);
                 cache.insert_column(id, key, decoded.clone());
                 column = Some(HeldColumn::Plain(decoded));

@@ -201,8 +201,26 @@ impl NewVersion {
 /// Of the versions of one key, leaves only the newest as it is.
 fn hide_superseded(versions: &mut [NewVersion], newer: &[Newer], slots: &Slots) {
     let commit_ts = |new: &NewVersion| newer[new.page as usize].stamps.commit_ts[new.row as usize];
-    let mut rivals: Vec<&mut NewVersion> =
-        versions.iter_mut().filter(|new| slots.is_shared(new.slot as usize)).collect();
+    // Those that hide one row of the anchor have its key, so only those in a gap need sorting.
+    let mut newest_over_row = vec![u32::MAX; slots.count / 2];
+    for index in 0..versions.len() {
+        let new = versions[index];
+        if new.slot % 2 == 1 {
+            let newest = &mut newest_over_row[new.slot as usize / 2];
+            match versions.get_mut(*newest as usize) {
+                Some(rival) if commit_ts(rival) >= commit_ts(&new) => {
+                    versions[index].is_visible = false;
+                }
+                older => {
+                    older.into_iter().for_each(|older| older.is_visible = false);
+                    *newest = index as u32;
+                }
+            }
+        }
+    }
+    let shares_gap =
+        |new: &NewVersion| new.slot.is_multiple_of(2) && slots.is_shared(new.slot as usize);
+    let mut rivals: Vec<_> = versions.iter_mut().filter(|new| shares_gap(new)).collect();
     rivals.sort_by(|a, b| a.by_key(b, newer).then_with(|| commit_ts(b).cmp(&commit_ts(a))));
     for of_one_key in rivals.chunk_by_mut(|a, b| a.by_key(b, newer).is_eq()) {
         of_one_key[1..].iter_mut().for_each(|older| older.is_visible = false);
@@ -213,12 +231,13 @@ fn hide_superseded(versions: &mut [NewVersion], newer: &[Newer], slots: &Slots) 
 struct Slots {
     /// Those two sets of bits, for 64 slots at a time.
     words: Vec<[u64; 2]>,
+    count: usize,
     any_shared: bool,
 }
 
 impl Slots {
     fn new(count: usize) -> Self {
-        Self { words: vec![[0; 2]; count.div_ceil(64)], any_shared: false }
+        Self { words: vec![[0; 2]; count.div_ceil(64)], count, any_shared: false }
     }
 
     #[inline]

@@ -49,6 +49,29 @@ impl Ranks {
             let offset = numbers(key)?.1.wrapping_sub(first) as usize;
             words.get_mut(offset / 64)?.bits |= 1 << (offset % 64);
         }
+        Self::counted(width, head, first, words, len)
+    }
+
+    /// From what [`Self::to_bits`] gave for `len` keys, of which `first_key` is the first.
+    pub fn from_bits(first_key: &[u8], len: usize, bits: &[u8]) -> Option<Self> {
+        let (head, first) = numbers(first_key)?;
+        let word = |bytes: &[u8; 8]| Word { bits: u64::from_le_bytes(*bytes), before: 0 };
+        let words = bits.as_chunks().0.iter().map(word).collect();
+        Self::counted(first_key.len(), head, first, words, len)
+    }
+
+    /// Lowest first, padded to 64. This is stored format.
+    pub fn to_bits(&self) -> Vec<u8> {
+        self.words.iter().flat_map(|word| word.bits.to_le_bytes()).collect()
+    }
+
+    fn counted(
+        width: usize,
+        head: u64,
+        first: u128,
+        mut words: Vec<Word>,
+        len: usize,
+    ) -> Option<Self> {
         let mut before = 0;
         for word in &mut words {
             word.before = before;
@@ -93,7 +116,10 @@ mod tests {
     fn every_key_is_placed_as_a_search_would_place_it() {
         let ids: Vec<u64> =
             (200..600).filter(|id| id % 7 < 3 && !(300..450).contains(id)).collect();
-        let ranks = ranks(&ids).unwrap();
+        let bits = ranks(&ids).unwrap().to_bits();
+        assert_eq!((bits[0], bits.len()), (0b1000_0111, 56));
+        assert!(Ranks::from_bits(&key(7, ids[0]), ids.len() + 1, &bits).is_none());
+        let ranks = Ranks::from_bits(&key(7, ids[0]), ids.len(), &bits).unwrap();
         for id in (0..800).chain([u64::MAX]) {
             let expected = (ids.partition_point(|other| *other < id), ids.contains(&id));
             assert_eq!(ranks.find(&key(7, id)), Some(expected));

@@ -98,7 +98,7 @@ impl EngineLog {
         for group in engine.raft_groups() {
             states.set(group, engine.get(group, STATE_KEY).as_deref());
         }
-        let lost_states = stored(STATES_KEY).is_some_and(|sum| sum != states.sum);
+        let lost_states = stored(STATES_KEY).unwrap_or(0) != states.sum;
         // Deleting the witness is how an operator accepts a loss.
         let witness = directory.with_file_name(WITNESS_FILE);
         if lost_states && witness.try_exists()? {

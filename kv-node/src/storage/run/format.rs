@@ -1,8 +1,11 @@
 //! The stored messages that describe a run. Tags are part of the format.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
 use arrow_array::{Array, ArrowPrimitiveType, PrimitiveArray};
+use bytes::Bytes;
 use copra_proto::ids::Timestamp;
 use parquet::basic::Compression;
 use parquet::bloom_filter::Sbbf;
@@ -94,12 +97,46 @@ pub(super) struct PageLayout {
     pub start_ts: Extent,
     #[prost(message, required, tag = "4")]
     pub kind: Extent,
-    /// The bit set of a Parquet split-block Bloom filter over the keys.
-    #[prost(message, required, tag = "5")]
-    pub bloom: Extent,
+    /// The bit set of a Parquet split-block Bloom filter over the keys, unless there are `ranks`.
+    #[prost(message, optional, tag = "5")]
+    pub bloom: Option<Extent>,
     /// Ascending by id and type, without those that are absent from every row.
     #[prost(message, repeated, tag = "6")]
     pub columns: Vec<ColumnLayout>,
+    /// The page's [`Signposts`], if it has any.
+    #[prost(message, optional, tag = "7")]
+    pub signposts: Option<Extent>,
+    /// For nearly consecutive keys of one length: a bit for each number from the first key on.
+    #[prost(message, optional, tag = "8")]
+    pub ranks: Option<Extent>,
+}
+
+/// Every so many of a page's keys, so that a read of one key need decode only those near it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Signposts {
+    #[prost(uint32, required, tag = "1")]
+    pub rows_apart: u32,
+    /// The first is that of row `rows_apart`.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub keys: Vec<Bytes>,
+}
+
+impl Signposts {
+    pub fn of(keys: &Keys, rows_apart: usize) -> Self {
+        let rows = (rows_apart..keys.len()).step_by(rows_apart);
+        let keys = rows.map(|row| Bytes::copy_from_slice(keys.get(row))).collect();
+        Self { rows_apart: rows_apart as u32, keys }
+    }
+
+    /// The rows, among a page's `rows`, outside which `key` has no version.
+    pub fn around(&self, key: &[u8], rows: usize) -> Range<usize> {
+        let (below, through) = (
+            self.keys.partition_point(|post| &post[..] < key),
+            self.keys.partition_point(|post| &post[..] <= key),
+        );
+        let rows_apart = self.rows_apart as usize;
+        below * rows_apart..rows.min((through + 1) * rows_apart)
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -116,7 +153,7 @@ pub(super) struct ColumnLayout {
     /// Of the values that are not NULL, for a column of integers that all fit.
     #[prost(message, optional, tag = "5")]
     pub extremes: Option<Extremes>,
-    /// What `values` consists of, in order, if that is several Parquet data pages.
+    /// What `values` consists of, in order, if that is several Parquet data pages of strings.
     #[prost(message, repeated, tag = "6")]
     pub blocks: Vec<Block>,
 }

@@ -1,7 +1,7 @@
 //! Runs: immutable Parquet files of one keyspace, sorted by key and then newest first.
 //!
 //! ```text
-//! "PAR1" (row group, Bloom filter, absence bitmaps)* index footer
+//! "PAR1" (row group, ranks or a Bloom filter and signposts, absence bitmaps)* index footer
 //! ```
 //!
 //! Each page is a row group with the columns `key`, `commit_ts`, `start_ts`, `kind`, and

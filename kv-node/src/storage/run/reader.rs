@@ -1,6 +1,7 @@
 //! Reads and decodes one piece of one page. Caching is the caller's business.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
@@ -12,7 +13,7 @@ use arrow_select::concat::concat;
 use bytes::Bytes;
 use copra_compute::PhysicalType;
 use copra_proto::ids::Timestamp;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{
     ArrowSchemaConverter, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels,
 };
@@ -28,18 +29,25 @@ use prost::Message;
 use super::FileGuard;
 use super::format::{
     Bloom, COMPRESSION, ColumnLayout, Extent, FORMAT_VERSION, Index, PageLayout, RunEntry,
+    Signposts,
 };
 use crate::storage::cells::{Column, ColumnKey};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::node::Resources;
 use crate::storage::page::{Keys, Origins, PageInfo, Stamps, Summary};
 use crate::storage::part::{Body, Part, PartId};
+use crate::storage::ranks::Ranks;
 use crate::storage::version::Kind;
+
+/// Decoding a piece whole costs about as much as this many reads of a few of its rows.
+const SHORT_READS_BEFORE_CACHING: u8 = if cfg!(test) { 6 } else { 16 };
 
 pub(in crate::storage) struct RunFile {
     pub entry: RunEntry,
     pub guard: FileGuard,
     layouts: Vec<PageLayout>,
+    /// For each page, up to [`SHORT_READS_BEFORE_CACHING`].
+    short_reads: Box<[AtomicU8]>,
 }
 
 /// Reads a run's index.
@@ -67,8 +75,7 @@ pub(in crate::storage) fn open_listed(
                 commit_ts: nowhere,
                 start_ts: nowhere,
                 kind: nowhere,
-                bloom: nowhere,
-                columns: Vec::new(),
+                ..PageLayout::default()
             };
             Index { pages: vec![outline.clone()], layouts: vec![layout] }
         }
@@ -131,7 +138,8 @@ impl RunFile {
             // The rows of a clean page are counted without reading it.
             clean: false,
         });
-        let body = Body::Run(Box::new(Self { entry, guard, layouts }));
+        let short_reads = pages.iter().map(|_| AtomicU8::new(0)).collect();
+        let body = Body::Run(Box::new(Self { entry, guard, layouts, short_reads }));
         Ok(Arc::new(Part::new(id, pages, body, resources.clone())))
     }
 
@@ -147,37 +155,68 @@ impl RunFile {
         Some(extremes.min.into()..=extremes.max.into())
     }
 
-    pub fn keys(&self, page: usize, rows: usize) -> Result<Keys> {
-        let array = self.decode(self.layouts[page].key, PhysicalType::Binary, rows)?;
+    /// Counts a read of a few rows that missed the cache, and says whether the page has had too few
+    /// of them to be worth decoding whole.
+    pub fn is_seldom_read(&self, page: usize) -> bool {
+        let count = |reads| (reads < SHORT_READS_BEFORE_CACHING).then(|| reads + 1);
+        self.short_reads[page].fetch_update(Relaxed, Relaxed, count).is_ok()
+    }
+
+    /// The rows, among the page's `rows`, outside which `key` has no version.
+    pub fn rows_around(&self, page: usize, rows: usize, key: &[u8]) -> Result<Range<usize>> {
+        let Some(extent) = self.layouts[page].signposts else { return Ok(0..rows) };
+        let signposts = Signposts::decode(self.read(extent)?);
+        let signposts = signposts.map_err(|error| StorageError::corrupt(self.entry.file(), error));
+        Ok(signposts?.around(key, rows))
+    }
+
+    pub fn keys(&self, page: usize, wanted: Range<usize>) -> Result<Keys> {
+        let array = self.decode(self.layouts[page].key, PhysicalType::Binary, wanted)?;
         Ok(Keys::new(array.as_binary().clone()))
     }
 
-    pub fn stamps(&self, page: usize, rows: usize) -> Result<Stamps> {
+    pub fn stamps(&self, page: usize, info: &PageInfo, wanted: Range<usize>) -> Result<Stamps> {
         let layout = &self.layouts[page];
-        let kinds = self.numbers(layout.kind, rows, Kind::from_code)?.into_iter();
-        let kinds = kinds.collect::<Option<_>>().ok_or_else(|| StorageError::Unsupported {
-            file: self.entry.file(),
-            feature: "a kind of version".to_owned(),
-        })?;
-        Ok(Stamps { commit_ts: self.numbers(layout.commit_ts, rows, Timestamp)?, kinds })
+        let kinds = if info.clean {
+            vec![Kind::Put; wanted.len()]
+        } else {
+            let kinds = self.numbers(layout.kind, wanted.clone(), Kind::from_code)?.into_iter();
+            kinds.collect::<Option<_>>().ok_or_else(|| StorageError::Unsupported {
+                file: self.entry.file(),
+                feature: "a kind of version".to_owned(),
+            })?
+        };
+        Ok(Stamps { commit_ts: self.numbers(layout.commit_ts, wanted, Timestamp)?, kinds })
     }
 
     pub fn origins(&self, page: usize, rows: usize) -> Result<Origins> {
-        Ok(Origins { start_ts: self.numbers(self.layouts[page].start_ts, rows, Timestamp)? })
+        Ok(Origins { start_ts: self.numbers(self.layouts[page].start_ts, 0..rows, Timestamp)? })
     }
 
-    pub fn bloom(&self, page: usize) -> Result<Bloom> {
-        Ok(Bloom(Sbbf::new(&self.read(self.layouts[page].bloom)?)))
+    /// What loads the page's Bloom filter, if it has one.
+    pub fn bloom(&self, page: usize) -> Option<impl FnOnce() -> Result<Bloom>> {
+        let extent = self.layouts[page].bloom?;
+        Some(move || Ok(Bloom(Sbbf::new(&self.read(extent)?))))
+    }
+
+    /// What loads the page's ranks, if it has them.
+    pub fn ranks(&self, page: usize, info: &PageInfo) -> Option<impl FnOnce() -> Result<Ranks>> {
+        let (extent, rows) = (self.layouts[page].ranks?, info.summary.versions as usize);
+        Some(move || {
+            let ranks = Ranks::from_bits(&info.first_key, rows, &self.read(extent)?);
+            ranks
+                .ok_or_else(|| StorageError::corrupt(self.entry.file(), "its ranks are miscounted"))
+        })
     }
 
     /// `key` is one of [`Self::column_keys`].
     pub fn column(&self, page: usize, rows: usize, key: ColumnKey) -> Result<Column> {
         let column = self.column_layout(page, key);
-        let values = self.decode(column.values, key.physical, rows)?;
+        let values = self.decode(column.values, key.physical, 0..rows)?;
         Ok(Column { values, absent: self.absent(column, rows)? })
     }
 
-    /// Whether [`Self::column_rows`] can read the column.
+    /// Whether it is a long column of strings.
     pub fn has_blocks(&self, page: usize, key: ColumnKey) -> bool {
         !self.column_layout(page, key).blocks.is_empty()
     }
@@ -191,6 +230,21 @@ impl RunFile {
         wanted: Range<usize>,
     ) -> Result<Column> {
         let column = self.column_layout(page, key);
+        let values = match column.blocks[..] {
+            [] => self.decode(column.values, key.physical, wanted.clone())?,
+            _ => self.decode_blocks(column, key.physical, rows, &wanted)?,
+        };
+        let absent = self.absent(column, rows)?;
+        Ok(Column { values, absent: absent.map(|bits| bits.slice(wanted.start, wanted.len())) })
+    }
+
+    fn decode_blocks(
+        &self,
+        column: &ColumnLayout,
+        physical: PhysicalType,
+        rows: usize,
+        wanted: &Range<usize>,
+    ) -> Result<ArrayRef> {
         let (mut offset, mut start) = (column.values.offset, 0);
         let mut pieces = Vec::new();
         for block in &column.blocks {
@@ -198,17 +252,18 @@ impl RunFile {
             let shared = wanted.start.max(start)..wanted.end.min(end);
             if !shared.is_empty() {
                 let extent = Extent { offset, len, checksum: block.checksum };
-                let values = self.decode(extent, key.physical, end - start)?;
-                pieces.push(values.slice(shared.start - start, shared.len()));
+                pieces.push(self.decode(
+                    extent,
+                    physical,
+                    shared.start - start..shared.end - start,
+                )?);
             }
             (offset, start) = (offset.saturating_add(len), end);
         }
         if start != rows {
             return Err(StorageError::corrupt(self.entry.file(), "its index is inconsistent"));
         }
-        let values = concat(&pieces.iter().map(|piece| &**piece).collect::<Vec<_>>())?;
-        let absent = self.absent(column, rows)?;
-        Ok(Column { values, absent: absent.map(|bits| bits.slice(wanted.start, wanted.len())) })
+        Ok(concat(&pieces.iter().map(|piece| &**piece).collect::<Vec<_>>())?)
     }
 
     fn column_layout(&self, page: usize, key: ColumnKey) -> &ColumnLayout {
@@ -228,7 +283,12 @@ impl RunFile {
         read(&self.entry, &self.guard, extent)
     }
 
-    fn numbers<T>(&self, extent: Extent, rows: usize, convert: fn(u64) -> T) -> Result<Vec<T>> {
+    fn numbers<T>(
+        &self,
+        extent: Extent,
+        rows: Range<usize>,
+        convert: fn(u64) -> T,
+    ) -> Result<Vec<T>> {
         let array = self.decode(extent, PhysicalType::UInt64, rows)?;
         Ok(array
             .as_primitive::<UInt64Type>()
@@ -238,7 +298,12 @@ impl RunFile {
             .collect())
     }
 
-    fn decode(&self, extent: Extent, physical: PhysicalType, rows: usize) -> Result<ArrayRef> {
+    fn decode(
+        &self,
+        extent: Extent,
+        physical: PhysicalType,
+        rows: Range<usize>,
+    ) -> Result<ArrayRef> {
         let shape = &SHAPES[physical as usize];
         let chunk = ColumnChunk { bytes: self.read(extent)?, rows, shape };
         chunk.decode().map_err(|error| StorageError::corrupt(self.entry.file(), error))
@@ -269,16 +334,20 @@ static SHAPES: LazyLock<[Shape; PhysicalType::ALL.len()]> = LazyLock::new(|| {
 
 struct ColumnChunk {
     bytes: Bytes,
-    rows: usize,
+    /// Those to decode. The blocks before them are passed over.
+    rows: Range<usize>,
     shape: &'static Shape,
 }
 
 impl ColumnChunk {
     fn decode(&self) -> ParquetResult<ArrayRef> {
-        let levels = &self.shape.levels;
+        let (levels, rows) = (&self.shape.levels, self.rows.len());
+        let selection = (self.rows.start > 0).then(|| {
+            RowSelection::from_consecutive_ranges(std::iter::once(self.rows.clone()), self.rows.end)
+        });
         let mut reader =
-            ParquetRecordBatchReader::try_new_with_row_groups(levels, self, self.rows, None)?;
-        let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == self.rows);
+            ParquetRecordBatchReader::try_new_with_row_groups(levels, self, rows, selection)?;
+        let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == rows);
         let batch = batch.ok_or_else(|| ParquetError::EOF("a column is too short".to_owned()))?;
         let mut array = batch.column(0).clone();
         drop(batch);
@@ -289,7 +358,7 @@ impl ColumnChunk {
 
 impl RowGroups for ColumnChunk {
     fn num_rows(&self) -> usize {
-        self.rows
+        self.rows.end
     }
 
     fn column_chunks(&self, column: usize) -> ParquetResult<Box<dyn PageIterator>> {
@@ -297,10 +366,10 @@ impl RowGroups for ColumnChunk {
         let chunk = ColumnChunkMetaData::builder(descriptor)
             .set_compression(COMPRESSION)
             .set_total_compressed_size(self.bytes.len() as i64)
-            .set_num_values(self.rows as i64)
+            .set_num_values(self.rows.end as i64)
             .build()?;
         let pages =
-            SerializedPageReader::new(Arc::new(self.bytes.clone()), &chunk, self.rows, None)?;
+            SerializedPageReader::new(Arc::new(self.bytes.clone()), &chunk, self.rows.end, None)?;
         Ok(Box::new(OneChunk(Some(Box::new(pages)))))
     }
 

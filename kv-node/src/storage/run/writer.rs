@@ -16,7 +16,7 @@ use prost::Message;
 
 use super::format::{
     Advice, Bloom, COMPRESSION, ColumnLayout, Extent, Extremes, FORMAT_VERSION, Index, PageLayout,
-    RunEntry,
+    RunEntry, Signposts,
 };
 use super::{FileGuard, RunFile, blocks};
 use crate::storage::cache::Piece;
@@ -24,7 +24,7 @@ use crate::storage::cells::{Cells, ColumnKey};
 use crate::storage::error::Result;
 use crate::storage::files::FileWriter;
 use crate::storage::node::Resources;
-use crate::storage::page::{PageInfo, Versions};
+use crate::storage::page::{Keys, PageInfo, Versions};
 use crate::storage::part::{PageId, Part, PartId};
 
 /// The columns that every run begins with.
@@ -42,6 +42,8 @@ const BLOCK_DESCRIPTION_BYTES: usize = 20;
 /// A block of strings ends once it has this many bytes, which is checked every so many rows.
 const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 8 << 10 };
 const BLOCK_STEP_ROWS: usize = if cfg!(test) { 8 } else { 64 };
+/// No block of any column has more rows.
+const BLOCK_ROWS: usize = if cfg!(test) { 8 } else { 1024 };
 
 pub(in crate::storage) struct RunWriter {
     /// Its buffer holds the bytes from `written` on, until they are checksummed and moved to `file`.
@@ -70,6 +72,7 @@ impl RunWriter {
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_write_batch_size(BLOCK_STEP_ROWS)
+            .set_data_page_row_count_limit(BLOCK_ROWS)
             .set_created_by("copra".to_owned());
         let mut fields = Vec::new();
         for (name, physical) in versions.into_iter().chain(values) {
@@ -124,23 +127,25 @@ impl RunWriter {
         let chunks = groups[groups.len() - 1].columns().iter().map(|chunk| chunk.byte_range());
         let extents: Vec<_> = chunks.map(|(start, len)| self.extent(start..start + len)).collect();
 
-        let mut bloom = Vec::new();
-        Bloom::of(&versions.keys).0.write_bitset(&mut bloom)?;
         let mut layout = PageLayout {
             key: extents[0],
             commit_ts: extents[1],
             start_ts: extents[2],
             kind: extents[3],
-            bloom: self.write_extra(&bloom)?,
-            columns: Vec::new(),
+            ..PageLayout::default()
         };
+        self.write_key_finders(&versions.keys, &mut layout)?;
         for ((key, column), &values) in cells.columns.iter().zip(&extents[VERSION_COLUMNS.len()..])
         {
             if !column.is_all_absent() {
                 let absent = column.absent.as_ref().map(|bits| self.write_extra(&bits.sliced()));
                 let (id, physical) = (key.id, key.physical as u32);
                 let chunk = self.buffered(values.offset..values.offset + values.len);
-                let blocks = blocks::find(chunk, versions.keys.len());
+                // Numbers are so small that reading past their other blocks beats listing them.
+                let blocks = match key.physical {
+                    PhysicalType::Binary => blocks::find(chunk, versions.keys.len()),
+                    _ => Vec::new(),
+                };
                 self.blocks += blocks.len();
                 layout.columns.push(ColumnLayout {
                     id,
@@ -159,6 +164,22 @@ impl RunWriter {
         self.index.pages.push(info);
         self.index.layouts.push(layout);
         self.drain()
+    }
+
+    /// What lets a read of one key do without decoding all of `keys`.
+    fn write_key_finders(&mut self, keys: &Keys, layout: &mut PageLayout) -> Result<()> {
+        if let Some(ranks) = &keys.ranks {
+            layout.ranks = Some(self.write_extra(&ranks.to_bits())?);
+            return Ok(());
+        }
+        let mut bloom = Vec::new();
+        Bloom::of(keys).0.write_bitset(&mut bloom)?;
+        layout.bloom = Some(self.write_extra(&bloom)?);
+        let signposts = Signposts::of(keys, BLOCK_ROWS);
+        if !signposts.keys.is_empty() {
+            layout.signposts = Some(self.write_extra(&signposts.encode_to_vec())?);
+        }
+        Ok(())
     }
 
     /// Whether the file would outgrow `max_bytes` with this page, and may end before it.
@@ -197,6 +218,9 @@ impl RunWriter {
     fn warm_cache(&self, versions: Versions, cells: Cells) {
         let page = PageId { part: self.id, index: self.index.pages.len() };
         let cache = &self.resources.cache;
+        if let Some(ranks) = &versions.keys.ranks {
+            cache.insert(page, Piece::Ranks, ranks.clone());
+        }
         cache.insert(page, Piece::Keys, versions.keys);
         cache.insert(page, Piece::Stamps, versions.stamps);
         for (key, column) in cells.columns {

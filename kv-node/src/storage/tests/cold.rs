@@ -62,7 +62,7 @@ fn restarted(cache_bytes: u64) -> (Arc<Metered>, View) {
 }
 
 #[test]
-fn a_point_read_past_a_full_cache_reads_only_its_block() {
+fn a_point_read_takes_only_its_block_unless_the_page_is_busy_and_the_cache_has_room() {
     let bytes_read = |cache_bytes| {
         let (files, view) = restarted(cache_bytes);
         let read = |id| {
@@ -72,11 +72,37 @@ fn a_point_read_past_a_full_cache_reads_only_its_block() {
         };
         (0..ROWS).map(read).collect::<Vec<_>>()
     };
-    // A page has 32 rows, and a block at most 8. One read in four tries to fill the cache.
-    let short = bytes_read(0).into_iter().filter(|bytes| *bytes < 10 * TEXT_BYTES);
-    assert_eq!(short.count() as u64, ROWS / 4 * 3);
-    // With room, each page is read once.
-    assert_eq!(bytes_read(64 << 20).into_iter().filter(|bytes| *bytes > 0).count(), 3);
+    // A page has 32 rows, and a block at most 8. Its first three reads cache no column.
+    let is_short = |bytes: &u64| (1..10 * TEXT_BYTES).contains(bytes);
+    for page in bytes_read(64 << 20).chunks(32) {
+        assert!(page[..3].iter().all(is_short) && page[3] > 32 * TEXT_BYTES, "{page:?}");
+        assert_eq!(page[4..], [0; 28]);
+    }
+    // Without room, only one of the others in four tries to fill the cache.
+    let whole = bytes_read(0).into_iter().filter(|bytes| !is_short(bytes));
+    assert_eq!(whole.count() as u64, (ROWS - 3 * 3).div_ceil(4));
+}
+
+#[test]
+fn the_first_read_of_a_page_finds_any_version_of_any_key() {
+    let fixture = Fixture::new();
+    // History holds five versions a key, so some straddle the blocks and the pages.
+    let written = |id: u64, ts: u64| id.is_multiple_of(3) && (id + ts) % 7 > 0;
+    for ts in 10..16 {
+        let (puts, deletes): (Vec<_>, Vec<_>) = (0..90).step_by(3).partition(|id| written(*id, ts));
+        fixture.put(ts, puts, ts as i64);
+        fixture.write(ts, deletes, Kind::Delete, 0);
+    }
+    let expected = fixture.store.view();
+    let runs = fixture.flush();
+    let files: Arc<dyn Files> = Arc::new(fixture.files.crash());
+    for (id, ts) in (0..92).flat_map(|id| (9..16).map(move |ts| (id, ts))) {
+        let storage = Storage::open(files.clone(), 64 << 20, &runs).unwrap();
+        let cold = storage.open_region(KeyRange::all(), &runs).unwrap().view();
+        let found = cold.get(&key(1, id), Timestamp(ts)).unwrap();
+        assert_eq!(found, expected.get(&key(1, id), Timestamp(ts)).unwrap());
+        assert_eq!(found.value.is_some(), id < 90 && ts >= 10 && written(id, ts));
+    }
 }
 
 #[test]
