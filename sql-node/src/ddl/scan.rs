@@ -72,7 +72,8 @@ pub(super) struct Bulk {
 }
 
 impl Bulk {
-    const FULL_BYTES: usize = 24 << 20;
+    /// On its way into a region, a bulk takes about five times this.
+    const FULL_BYTES: usize = 6 << 20;
     /// What an entry takes in memory besides its key and value.
     const ENTRY_BYTES: usize = 96;
 
