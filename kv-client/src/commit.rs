@@ -1,9 +1,12 @@
 //! Committing: Percolator's two phases, or one if a single call can carry everything.
 //!
-//! Two phases: prewrite every key as a replicated lock that names the *primary*, the smallest key;
-//! fetch the commit timestamp; commit the primary's region. That decides the transaction, so the
-//! client is answered while the other regions are told. Whoever meets a lock that is left over asks
-//! the primary's region, and finishes the job.
+//! Two phases: prewrite every key as a replicated lock that names the *primary*, the first key of
+//! the largest share; fetch the commit timestamp; commit the primary's region. That decides the
+//! transaction, so the client is answered while the other regions are told. Whoever meets a lock that
+//! is left over asks the primary's region, and finishes the job.
+//!
+//! The primary's share usually needs no prewrite. Once all the others are prewritten, it commits in
+//! one phase, which takes the timestamp and decides just as well.
 //!
 //! A transaction that has spilled stages the rest too, and its first phase only *seals* what is
 //! staged. It reserves a timestamp for each step, which keeps its versions of one key in order.
@@ -12,7 +15,8 @@
 //! call went unanswered, the primary's region is made to choose: it either finds the commit or
 //! replicates a mark that forbids it. If even that fails, the outcome is reported as unknown.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -40,6 +44,8 @@ use crate::{KvClient, KvError, LockWait, Result};
 pub(crate) const PREWRITE_BYTES: usize = 7 << 20;
 /// At most what protobuf adds to a mutation's key and value.
 pub(crate) const MUTATION_FRAMING_BYTES: usize = 32;
+/// With more mutations outside the primary's region, its own are prewritten at the same time.
+const MAX_PREWRITTEN_FIRST: usize = 1024;
 /// Releasing locks delays the answer to a commit by at most this, and then goes on behind it.
 const RELEASE_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -59,6 +65,8 @@ pub(crate) struct Committer {
 /// What has been sent so far.
 #[derive(Default)]
 struct Progress {
+    /// The primary's position among the mutations. It is chosen before any is sent.
+    primary: AtomicUsize,
     /// A first-phase prewrite, which may have left replicated locks.
     prewrote: AtomicBool,
     /// A call that commits if it arrives, and whose fate is not known.
@@ -74,7 +82,9 @@ impl Committer {
         env.uninterrupted(async move {
             let progress = Progress::default();
             let outcome = match self.decide(&progress).await {
-                Err(cause) if progress.undecided.load(Relaxed) => self.force_decision(cause).await,
+                Err(cause) if progress.undecided.load(Relaxed) => {
+                    self.force_decision(cause, &progress).await
+                }
                 outcome => outcome,
             };
             if outcome.is_err() {
@@ -103,8 +113,11 @@ impl Committer {
         }
     }
 
-    fn primary(&self) -> &Bytes {
-        self.staged.as_ref().map_or_else(|| &self.mutations[0].key, |staged| &staged.primary)
+    fn primary(&self, progress: &Progress) -> &Bytes {
+        match &self.staged {
+            Some(staged) => &staged.primary,
+            None => &self.mutations[progress.primary.load(Relaxed)].key,
+        }
     }
 
     async fn decide(&self, progress: &Progress) -> Result<Timestamp> {
@@ -114,17 +127,28 @@ impl Committer {
             return self.commit_primary(commit_ts, progress).await;
         }
         let router = self.client.router();
-        let groups = router.group(&self.mutations, |mutation| &mutation.key).await?;
+        let mut groups = router.group(&self.mutations, |mutation| &mutation.key).await?;
         if groups.len() > 1 || first_prewrite(&self.mutations).len() < self.mutations.len() {
             self.lock_contested_keys().await?;
         }
+        let largest = (0..groups.len()).min_by_key(|index| Reverse(groups[*index].len()));
+        let largest = largest.expect("there is a mutation");
+        progress.primary.store(groups[..largest].iter().map(|group| group.len()).sum(), Relaxed);
+        let others = self.mutations.len() - groups[largest].len();
+        let last = (others <= MAX_PREWRITTEN_FIRST).then(|| groups.remove(largest));
+
         let prewrites: Vec<_> =
-            groups.into_iter().map(|group| self.prewrite(group, progress)).collect();
+            groups.into_iter().map(|group| self.prewrite(group, false, progress)).collect();
         let mut prewrites = stream::iter(prewrites).buffer_unordered(PARALLEL_REGIONS);
         while let Some(committed) = prewrites.try_next().await? {
             if let Some(commit_ts) = committed {
                 return Ok(commit_ts);
             }
+        }
+        if let Some(last) = last
+            && let Some(commit_ts) = self.prewrite(last, true, progress).await?
+        {
+            return Ok(commit_ts);
         }
         self.commit_primary(self.client.timestamp().await?.ts, progress).await
     }
@@ -132,7 +156,7 @@ impl Committer {
     async fn commit_primary(&self, commit_ts: Timestamp, progress: &Progress) -> Result<Timestamp> {
         progress.undecided.store(true, Relaxed);
         let commit = Commit { start_ts: self.start_ts, commit_ts };
-        let (route, _) = self.client.router().ask(self.primary(), commit).await?;
+        let (route, _) = self.client.router().ask(self.primary(progress), commit).await?;
         progress.committed.get_or_init(|| route);
         Ok(commit_ts)
     }
@@ -171,12 +195,15 @@ impl Committer {
         Ok(())
     }
 
-    /// Gives the commit timestamp if the transaction turns out to be committed.
+    /// Gives the commit timestamp if the transaction turns out to be committed. The share that
+    /// `is_last` begins with the primary, and all other keys are prewritten.
     async fn prewrite(
         &self,
-        mut rest: &[Mutation],
+        share: &[Mutation],
+        is_last: bool,
         progress: &Progress,
     ) -> Result<Option<Timestamp>> {
+        let mut rest = share;
         let mut caller = Caller::writer(&self.client, self.start_ts, self.wait);
         while let Some(first) = rest.first() {
             let mut sent = 0;
@@ -184,13 +211,15 @@ impl Committer {
             let prewrite = |region: &KeyRange, slice: Slice| {
                 let mutations = first_prewrite(region.select(rest, |mutation| &mutation.key));
                 sent = mutations.len();
-                let one_phase = sent == self.mutations.len();
+                // A region commits all that it has of a transaction at once.
+                let in_region = region.select(&self.mutations, |mutation| &mutation.key).len();
+                let one_phase = is_last && sent == share.len() && sent == in_region;
                 tried_one_phase |= one_phase;
                 progress.prewrote.fetch_or(!one_phase, Relaxed);
                 Prewrite {
                     start_ts: self.start_ts,
                     owner: self.lease.owner(),
-                    primary: self.primary().clone(),
+                    primary: self.primary(progress).clone(),
                     mutations: mutations.to_vec(),
                     schemas: self.schemas.clone(),
                     one_phase,
@@ -199,7 +228,9 @@ impl Committer {
             };
             let outcome = caller.call(&first.key, prewrite).await;
             progress.undecided.fetch_or(tried_one_phase && caller.uncertain, Relaxed);
-            if let Some(commit_ts) = outcome?.1.commit_ts {
+            let (route, prewritten) = outcome?;
+            if let Some(commit_ts) = prewritten.commit_ts {
+                progress.committed.get_or_init(|| route);
                 return Ok(Some(commit_ts));
             }
             rest = &rest[sent..];
@@ -207,8 +238,8 @@ impl Committer {
         Ok(None)
     }
 
-    async fn force_decision(&self, cause: KvError) -> Result<Timestamp> {
-        match self.client.status(self.start_ts, self.primary(), true).await {
+    async fn force_decision(&self, cause: KvError, progress: &Progress) -> Result<Timestamp> {
+        match self.client.status(self.start_ts, self.primary(progress), true).await {
             Ok(status) if status.forgotten => Err(KvError::OutcomeUnknown(cause.to_string())),
             Ok(status) => status.commit_ts.ok_or(cause),
             Err(error) => Err(KvError::OutcomeUnknown(error.to_string())),

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{self, MissedTickBehavior};
 
 use crate::apply::Installer;
-use crate::group::Proposal;
+use crate::group::{EntryKind, Proposal};
 use crate::host::{Context, TaskGuard};
 use crate::lease::HEARTBEAT_TICKS;
 use crate::outbox::{self, Outbox};
@@ -58,6 +58,7 @@ pub(crate) enum Command<M: StateMachine> {
 /// Something for one replica to do.
 pub(crate) enum Request<M: StateMachine> {
     Propose(Proposal<M>),
+    Hurry,
     ConfirmLeadership(oneshot::Sender<u64>),
     Campaign,
     TransferLeader(PeerId),
@@ -103,6 +104,8 @@ pub(crate) struct Driver<M: StateMachine> {
     /// The tick in which `writing` began.
     writing_since: u64,
     purging: Option<BoxFuture<'static, io::Result<Vec<RegionId>>>>,
+    /// Runs while any group holds something back.
+    lull: Option<BoxFuture<'static, ()>>,
     stopping: bool,
 }
 
@@ -122,6 +125,7 @@ impl<M: StateMachine> Driver<M> {
                 ticks: 0,
                 pulses: BTreeMap::new(),
                 awaiting_pulse: BTreeSet::new(),
+                holding: BTreeSet::new(),
             },
             stored,
             replicas: BTreeMap::new(),
@@ -130,6 +134,7 @@ impl<M: StateMachine> Driver<M> {
             writing: None,
             writing_since: 0,
             purging: None,
+            lull: None,
             stopping: false,
         }
     }
@@ -171,9 +176,13 @@ impl<M: StateMachine> Driver<M> {
                 cause = &mut failed => return Err(cause),
                 written = finish(&mut self.writing) => self.written(written?),
                 laggards = finish(&mut self.purging) => self.purged(laggards?),
+                () = finish(&mut self.lull) => self.end_lull(),
                 _ = ticker.tick() => self.tick(),
                 Some(command) = commands.recv() => {
-                    let is_proposal = matches!(command, Command::Group(_, Request::Propose(_)));
+                    let is_proposal = matches!(
+                        &command,
+                        Command::Group(_, Request::Propose(new)) if new.kind != EntryKind::Deferred
+                    );
                     self.handle(command)?;
                     if is_proposal && self.writing.is_none() {
                         // The tasks that are about to propose would have to wait for a second sync.
@@ -190,6 +199,9 @@ impl<M: StateMachine> Driver<M> {
             self.advance()?;
             self.start_write();
             self.around.outbox.flush_messages(&context.config);
+            if self.lull.is_none() && !self.around.holding.is_empty() {
+                self.lull = Some(time::sleep(context.config.tuning.lull()).boxed());
+            }
         }
         Ok(())
     }
@@ -225,9 +237,7 @@ impl<M: StateMachine> Driver<M> {
             let write = move || {
                 let (started, sync) = (Instant::now(), !batch.waiting.is_empty());
                 context.config.log.write(batch.changes, sync)?;
-                if sync {
-                    context.counters.syncs.record(started.elapsed());
-                }
+                context.counters.syncs.record(started.elapsed());
                 Ok((number, batch.waiting))
             };
             self.writing_since = self.around.ticks;
@@ -239,6 +249,15 @@ impl<M: StateMachine> Driver<M> {
         for id in waiting {
             if let Some(replica) = self.replicas.get_mut(&id) {
                 replica.synced(number, &mut self.around);
+                self.touched.insert(id);
+            }
+        }
+    }
+
+    fn end_lull(&mut self) {
+        for id in std::mem::take(&mut self.around.holding) {
+            if let Some(replica) = self.replicas.get_mut(&id) {
+                replica.end_lull(&mut self.around);
                 self.touched.insert(id);
             }
         }

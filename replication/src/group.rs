@@ -49,6 +49,8 @@ pub struct Status {
     pub applied: u64,
     /// On a leader, the last index known to be synced on each replica.
     pub matched: Vec<(PeerId, u64)>,
+    /// On a leader, by how many entries it lets a follower lag on purpose.
+    pub held_back: u64,
     /// On a leader, the replicas that have answered within an election timeout.
     pub answering: Vec<PeerId>,
 }
@@ -61,7 +63,7 @@ impl Status {
         self.answering.contains(&peer)
             && matched > 0
             && matched >= self.truncated
-            && matched + KEEPING_UP_ENTRIES >= self.committed
+            && matched + self.held_back + KEEPING_UP_ENTRIES >= self.committed
     }
 }
 
@@ -120,6 +122,8 @@ pub(crate) enum EntryKind {
     Plain,
     /// Reads do not wait for it.
     Guarded,
+    /// Guarded, and in no hurry.
+    Deferred,
     Membership,
 }
 
@@ -170,6 +174,21 @@ impl<M: StateMachine> Group<M> {
         data: Bytes,
     ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
         self.submit(term, data, EntryKind::Guarded)
+    }
+
+    /// Like [`Self::propose_guarded`], for an entry that nobody waits for. It shares the messages and
+    /// syncs of the group's next proposal, if that comes within a [lull](crate::Tuning::lull).
+    pub fn propose_deferred(
+        &self,
+        term: u64,
+        data: Bytes,
+    ) -> impl Future<Output = Result<M::Reply, ProposeError>> + Send + use<M> {
+        self.submit(term, data, EntryKind::Deferred)
+    }
+
+    /// Ends the wait of the deferred proposals made so far.
+    pub fn hurry(&self) {
+        self.request(Request::Hurry);
     }
 
     /// Like [`Self::propose`], for an entry after which [`StateMachine::peers`] may differ. One

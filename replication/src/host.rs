@@ -33,6 +33,13 @@ pub struct Tuning {
     pub max_retained_entries: u64,
 }
 
+impl Tuning {
+    /// How long work that nobody waits for is held back, so that it can be done with other work.
+    pub fn lull(&self) -> Duration {
+        self.tick / 10
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {

@@ -148,7 +148,10 @@ impl CoordinatorService for Link {
 #[async_trait]
 impl KvService for Link {
     async fn call(&self, request: kv::Request) -> Result<kv::Response, RpcError> {
-        let kinds: &[_] = match request.body {
+        let kinds: &[_] = match &request.body {
+            Some(kv::request::Body::Prewrite(prewrite)) if prewrite.one_phase => {
+                &[CrashPoint::Prewrite, CrashPoint::Commit]
+            }
             Some(kv::request::Body::Prewrite(_) | kv::request::Body::Seal(_)) => {
                 &[CrashPoint::Prewrite]
             }

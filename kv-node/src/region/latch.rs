@@ -1,12 +1,14 @@
 //! A transaction's turn to change a region, from its checks until its entry is applied.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use copra_proto::ids::Timestamp;
 use copra_proto::kv::{Commit, Mode, Mutation, Op, Prewrite, Reason};
 use copra_proto::metadata::Empty;
 use copra_replication::ProposeError;
+use futures::future::Either;
 
 use super::command::{Action, Command};
 use super::wait::{Look, Queuing};
@@ -16,6 +18,8 @@ use crate::txn::{CommitTime, Obstacle, Request, Staged};
 
 /// A commit that changes more stored rows than this would keep their readers waiting noticeably.
 const MOST_ROWS_IN_ONE_ENTRY: usize = 4096;
+/// A larger commit would hold up the entry that it travelled with.
+const MOST_ROWS_DEFERRED: usize = 128;
 
 /// What the leader knew when the turn began. Nothing else can change the transaction's state here,
 /// or give the latched keys a version that conflicts with it.
@@ -32,6 +36,8 @@ pub(super) struct Latch {
     /// Set if it staged here and has committed.
     pub committed: Option<Timestamp>,
     has_earlier_merge: bool,
+    /// It has a small prewrite here, and its primary key elsewhere.
+    is_secondary: bool,
 }
 
 impl Drop for Latch {
@@ -53,6 +59,10 @@ impl Latch {
     ) -> Self {
         let transactions = &mut state.transactions;
         transactions.latches.take(start_ts, writes);
+        let is_secondary = transactions.ledger.prewrite_of(start_ts).is_some_and(|prewrite| {
+            prewrite.mutations.len() <= MOST_ROWS_DEFERRED
+                && !replica.region.range.contains(&prewrite.primary)
+        });
         Self {
             replica: replica.clone(),
             start_ts,
@@ -64,6 +74,7 @@ impl Latch {
             rolled_back: transactions.ledger.is_rolled_back(start_ts),
             committed: transactions.ledger.large_commit_of(start_ts),
             has_earlier_merge: transactions.latches.has_earlier_merge(start_ts),
+            is_secondary,
         }
     }
 
@@ -124,8 +135,20 @@ impl Latch {
     /// entry concerns, so no others wait for that to be applied, however large it is.
     async fn replicate(self, action: Action, writes: Option<&Prewrite>) -> Result<Self, Reason> {
         let ends = matches!(action, Action::OnePhase(_) | Action::Commit(_) | Action::Rollback(_));
-        let entry = Command::entry(self.replica.region.version, action, writes);
-        let proposal = self.replica.group.propose_guarded(self.term, entry);
+        // The primary's region has decided the transaction, and its client has been answered.
+        let can_wait = self.is_secondary && matches!(action, Action::Commit(_));
+        let Replica { region, group, waiters, .. } = &*self.replica;
+        let entry = Command::entry(region.version, action, writes);
+        let proposal = match can_wait {
+            true => Either::Left(group.propose_deferred(self.term, entry)),
+            false => Either::Right(group.propose_guarded(self.term, entry)),
+        };
+        if can_wait {
+            self.replica.state.lock().transactions.latches.note_deferred(self.start_ts);
+            if waiters.load(SeqCst) > 0 {
+                group.hurry();
+            }
+        }
         if self.replica.state.lock().transactions.latches.note_proposed(self.start_ts, ends) {
             self.replica.changed.notify_waiters();
         }
@@ -165,6 +188,19 @@ impl Replica {
                 }
             }
             Ok(Look::Clear(Latch::take(self, state, term, start_ts, writes.cloned())))
+        })
+        .await
+    }
+
+    /// For calls that report or rewrite what is stored, and so would not meet a deferred commit.
+    pub(super) async fn await_deferred_commits(&self) -> Result<(), Reason> {
+        let deferred = self.state.lock().transactions.latches.deferred();
+        if deferred.is_empty() {
+            return Ok(());
+        }
+        self.when_clear(Duration::ZERO, |state, _| {
+            let remains = deferred.iter().any(|ts| state.transactions.latches.contains(*ts));
+            Ok(if remains { Look::Wait(Obstacle::Passing) } else { Look::Clear(()) })
         })
         .await
     }

@@ -51,6 +51,8 @@ pub(crate) struct Replica {
     state: Mutex<State>,
     /// Signalled when a latch or prewrite goes, and when leadership or the replica ends.
     changed: Notify,
+    /// How many calls wait for another transaction.
+    waiters: AtomicUsize,
     /// Held while an entry is applied, so that a flush sees the store and ledger at one index.
     applying: Mutex<()>,
     /// What is in sled. Held by whatever replaces it.
@@ -104,6 +106,7 @@ impl Replica {
                 handing_over: Weak::new(),
             }),
             changed: Notify::new(),
+            waiters: AtomicUsize::new(0),
             applying: Mutex::new(()),
             durable: tokio::sync::Mutex::new(manifest),
             compacting: tokio::sync::Mutex::new(()),

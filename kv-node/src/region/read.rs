@@ -62,6 +62,7 @@ impl Replica {
     }
 
     pub async fn describe(&self) -> Result<Description, Reason> {
+        self.await_deferred_commits().await?;
         let RegionReport { region, size_bytes, rows, .. } = self.report().await?;
         Ok(Description {
             region,

@@ -1,6 +1,7 @@
 //! Waiting, on the leader, until nothing is in a call's way.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -46,10 +47,26 @@ struct Place<'a> {
     replica: &'a Replica,
     ticket: Option<Ticket>,
     is_kept: bool,
+    /// It is among the replica's `waiters`.
+    is_counted: bool,
+}
+
+impl Place<'_> {
+    /// No commit stays deferred while anybody waits: either its proposer sees the count, or this
+    /// comes after the proposal.
+    fn begin_waiting(&mut self) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            self.replica.waiters.fetch_add(1, SeqCst);
+            self.replica.group.hurry();
+        }
+    }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
+        if self.is_counted {
+            self.replica.waiters.fetch_sub(1, SeqCst);
+        }
         if let Some(ticket) = &self.ticket {
             self.replica.state.lock().transactions.row_locks.leave(ticket, self.is_kept);
         }
@@ -64,7 +81,7 @@ impl Replica {
         patience: Duration,
         mut look: impl FnMut(&mut State, u64) -> Result<Look<T>, Reason>,
     ) -> Result<T, Reason> {
-        let mut place = Place { replica: self, ticket: None, is_kept: false };
+        let mut place = Place { replica: self, ticket: None, is_kept: false, is_counted: false };
         let mut waiting_since = None;
         loop {
             let term = self.confirm_leadership().await?;
@@ -85,6 +102,7 @@ impl Replica {
                     }
                 }
             };
+            place.begin_waiting();
             let since = *waiting_since.get_or_insert_with(Instant::now);
             let blocked = |holders| {
                 (since + patience.min(LONGEST_WAIT), Reason::Blocked(Blockers { holders }))

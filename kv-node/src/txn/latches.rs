@@ -24,6 +24,8 @@ struct Latch {
     has_merges_to_propose: bool,
     /// An entry that ends the transaction here is in the log.
     is_ending: bool,
+    /// That entry waits for company.
+    is_deferred: bool,
 }
 
 /// What is known of a one-phase commit's timestamp.
@@ -65,6 +67,7 @@ impl Latches {
             commit_time: CommitTime::NotAskedFor,
             has_merges_to_propose,
             is_ending: false,
+            is_deferred: false,
         };
         self.held.insert(start_ts, latch);
     }
@@ -80,6 +83,14 @@ impl Latches {
         let Some(latch) = self.held.get_mut(&start_ts) else { return false };
         latch.is_ending = is_ending;
         std::mem::take(&mut latch.has_merges_to_propose)
+    }
+
+    pub fn note_deferred(&mut self, start_ts: Timestamp) {
+        self.held.entry(start_ts).and_modify(|latch| latch.is_deferred = true);
+    }
+
+    pub fn deferred(&self) -> Vec<Timestamp> {
+        self.held.iter().filter(|(_, latch)| latch.is_deferred).map(|(ts, _)| *ts).collect()
     }
 
     pub fn is_ending(&self, start_ts: Timestamp) -> bool {
@@ -114,7 +125,7 @@ impl Latches {
         started.filter(move |latch| !latch.commits_after(ts)).filter_map(Latch::one_phase_writes)
     }
 
-    /// Whether this leader is committing the whole transaction, so that its latch says whom to stop.
+    /// Whether this leader is deciding the transaction in one phase, so that its latch says whom to stop.
     pub fn commits_alone(&self, start_ts: Timestamp) -> bool {
         self.held.get(&start_ts).and_then(Latch::one_phase_writes).is_some()
     }

@@ -8,6 +8,7 @@
 mod lifecycle;
 mod ready;
 mod rest;
+mod spares;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -22,9 +23,10 @@ use tokio::sync::mpsc;
 use self::lifecycle::Phase;
 use self::ready::AfterSync;
 use self::rest::Rest;
+use self::spares::Spares;
 use crate::apply::Work;
 use crate::driver::{Command, Request};
-use crate::group::{Proposal, ReplySender, Shared};
+use crate::group::{EntryKind, Proposal, ReplySender, Shared};
 use crate::host::{Context, TaskGuard};
 use crate::lease::{ELECTION_TICKS, HEARTBEAT_TICKS, Lease, PROMISE_TICKS};
 use crate::outbox::Outbox;
@@ -49,6 +51,8 @@ pub(crate) struct Surroundings<M: StateMachine> {
     pub pulses: BTreeMap<NodeId, u64>,
     /// The nodes that follow a group which rests under this one.
     pub awaiting_pulse: BTreeSet<NodeId>,
+    /// The groups that hold proposals or appends back until the end of this lull.
+    pub holding: BTreeSet<RegionId>,
 }
 
 impl<M: StateMachine> Surroundings<M> {
@@ -78,6 +82,9 @@ pub(crate) struct Replica<M: StateMachine> {
     /// The apply task has been sent `SetLeading` for the lease's term.
     told_leading: bool,
     queued: Vec<Proposal<M>>,
+    /// Somebody waits for one of `queued`.
+    is_awaited: bool,
+    spares: Spares,
     /// While this replica leads, all entries above this are guarded ones.
     last_unguarded: u64,
     /// The proposers of this term's entries that are not handed over yet, by index.
@@ -143,6 +150,8 @@ impl<M: StateMachine> Replica<M> {
             lease: None,
             told_leading: false,
             queued: Vec::new(),
+            is_awaited: false,
+            spares: Spares::default(),
             last_unguarded: 0,
             proposed: VecDeque::new(),
             snapshots_sending: 0,
@@ -188,11 +197,19 @@ impl<M: StateMachine> Replica<M> {
         request: Request<M>,
         around: &mut Surroundings<M>,
     ) -> Result<(), Fatal> {
-        if !matches!(request, Request::ConfirmLeadership(_) | Request::Status(_)) {
+        if !matches!(request, Request::ConfirmLeadership(_) | Request::Status(_) | Request::Hurry) {
             self.wake();
         }
         match request {
-            Request::Propose(proposal) => self.queued.push(proposal),
+            Request::Propose(proposal) => {
+                if proposal.kind == EntryKind::Deferred {
+                    around.holding.insert(self.group.id);
+                } else {
+                    self.is_awaited = true;
+                }
+                self.queued.push(proposal);
+            }
+            Request::Hurry => self.is_awaited = !self.queued.is_empty(),
             Request::ConfirmLeadership(reply) => {
                 self.observe_role(around);
                 if let Some(lease) = &mut self.lease {
@@ -270,7 +287,11 @@ impl<M: StateMachine> Replica<M> {
             | MessageType::MsgTransferLeader => return,
             _ => {}
         }
+        let answers_append = message.msg_type == MessageType::MsgAppendResponse;
         self.step(message, around);
+        if answers_append {
+            self.spares.rank(self.node.raft.id, self.node.raft.prs());
+        }
     }
 
     /// Advances the timers, and returns whether there may be something to do.
@@ -472,6 +493,7 @@ impl<M: StateMachine> Replica<M> {
                 .filter(|id| self.answers(id.0, around))
                 .collect(),
             matched,
+            held_back: self.spares.entries_held_back(),
         }
     }
 }

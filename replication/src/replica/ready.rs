@@ -28,7 +28,9 @@ pub(super) enum AfterSync {
 impl<M: StateMachine> Replica<M> {
     pub fn advance(&mut self, may_append: bool, around: &mut Surroundings<M>) -> Result<(), Fatal> {
         self.observe_role(around);
-        if may_append {
+        if may_append && self.is_awaited {
+            let lull = around.context.config.tuning.lull().as_nanos() as u64;
+            self.spares.note_proposal(around.context.clock.now_ns(), lull);
             self.append_queued();
         }
         if self.lease.as_ref().is_some_and(Lease::needs_round) {
@@ -48,7 +50,17 @@ impl<M: StateMachine> Replica<M> {
     }
 
     pub fn has_proposals(&self) -> bool {
-        !self.queued.is_empty()
+        self.is_awaited
+    }
+
+    /// Lets go of all that was held back.
+    pub fn end_lull(&mut self, around: &mut Surroundings<M>) {
+        self.is_awaited = !self.queued.is_empty();
+        for append in self.spares.release() {
+            if let Some(to) = self.node_of(append.to) {
+                around.outbox.send(to, self.group.id, &append);
+            }
+        }
     }
 
     pub fn has_more_to_do(&self) -> bool {
@@ -94,6 +106,7 @@ impl<M: StateMachine> Replica<M> {
 
     /// Appends this turn's proposals together, so that they travel in one message.
     pub(super) fn append_queued(&mut self) {
+        self.is_awaited = false;
         if self.queued.is_empty() {
             return;
         }
@@ -120,7 +133,7 @@ impl<M: StateMachine> Replica<M> {
                 entry.context = data;
             }
             let index = first_index + entries.len() as u64;
-            if kind != EntryKind::Guarded {
+            if !matches!(kind, EntryKind::Guarded | EntryKind::Deferred) {
                 self.last_unguarded = index;
             }
             self.proposed.push_back((index, reply));
@@ -249,6 +262,19 @@ impl<M: StateMachine> Replica<M> {
                     continue;
                 }
                 (MessageType::MsgSnapshot, None) => continue,
+                (MessageType::MsgAppend, Some(_)) => {
+                    let (id, raft) = (self.group.id, &self.node.raft);
+                    // Splits and changes of members or leader need every replica to keep up.
+                    let can_wait = !message.entries.is_empty()
+                        && message.index >= self.last_unguarded
+                        && raft.lead_transferee.is_none()
+                        && self.spares.includes(message.to, raft.prs());
+                    let send = |append: &Message| around.outbox.send(to, id, append);
+                    if self.spares.pass(message, can_wait, send) {
+                        around.holding.insert(id);
+                    }
+                    continue;
+                }
                 _ => {}
             }
             around.outbox.send(to, self.group.id, &message);

@@ -1,6 +1,7 @@
 //! Scenarios for whole hosts. Time is simulated, so the durations here cost nothing.
 
 mod cluster;
+mod lulls;
 mod moves;
 mod rest;
 

@@ -12,6 +12,7 @@ mod overload;
 mod recovery;
 mod regions;
 mod replicated;
+mod two_phases;
 mod updates;
 
 use std::sync::Arc;
