@@ -87,7 +87,7 @@ fn a_point_read_takes_only_its_block_unless_the_page_is_busy_and_the_cache_has_r
 fn the_first_read_of_a_page_finds_any_version_of_any_key() {
     let fixture = Fixture::new();
     // History holds five versions a key, so some straddle the blocks and the pages.
-    let written = |id: u64, ts: u64| id.is_multiple_of(3) && (id + ts) % 7 > 0;
+    let written = |id: u64, ts: u64| id.is_multiple_of(3) && !(id + ts).is_multiple_of(7);
     for ts in 10..16 {
         let (puts, deletes): (Vec<_>, Vec<_>) = (0..90).step_by(3).partition(|id| written(*id, ts));
         fixture.put(ts, puts, ts as i64);
