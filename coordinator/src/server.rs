@@ -119,7 +119,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// Starts a coordinator on a data directory, talking to its peers over gRPC.
+    /// Starts a coordinator on a data directory, talking to its peers over TCP.
     pub async fn open(
         path: &Path,
         config: CoordinatorConfig,

@@ -1,4 +1,4 @@
-//! Copra's gRPC contracts and service traits.
+//! Copra's contracts, service traits and transport.
 //!
 //! Roles reach each other only through the traits here. [`remote`] carries them between processes,
 //! and in one process the same messages pass with no serialisation. This crate depends on no other
