@@ -18,7 +18,7 @@ pub use self::dial::dial_with;
 pub use self::raft::TcpRaftTransport;
 pub use self::server::Services;
 
-/// Above the largest Raft batch, cop page or call that we send.
+/// Above the largest cop page or call that we send.
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// Cop streams that a slow client has stalled must not use up the window that others need.

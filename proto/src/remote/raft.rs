@@ -25,6 +25,9 @@ use crate::raft::{
     SnapshotOffer, TransportError,
 };
 
+/// Room for the largest entry on top of a full batch.
+pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
 /// Beyond this, batches are dropped rather than queued for a slow connection.
 const LINK_QUEUE_BYTES: usize = 32 << 20;
 /// A batch this small is probably heartbeats and votes, and has a higher limit.

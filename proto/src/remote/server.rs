@@ -46,7 +46,7 @@ impl Services {
         security: Security,
     ) -> Result<(), tonic::transport::Error> {
         let raft = RaftServer::new(raft::Served(self.raft.clone()))
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+            .max_decoding_message_size(raft::MAX_MESSAGE_BYTES);
         let tasks = self.kv.clone().map(|kv| {
             CoprocessorServer::new(Tasks(kv)).max_decoding_message_size(MAX_MESSAGE_BYTES)
         });
@@ -88,6 +88,9 @@ impl Services {
         let wire::Frame { kind, call, body } = frame;
         let refuse = |reason: String| Some(Encoded::new(Kind::Refusal, call, &reason));
         Ok(match (kind, &self.coordinator, &self.kv) {
+            (Some(Kind::Raft), ..) if body.len() > raft::MAX_MESSAGE_BYTES => {
+                refuse(format!("a batch of {} bytes is too large", body.len()))
+            }
             (Some(Kind::Raft), ..) => match self.raft.deliver(RaftBatch::decode(body)?) {
                 Err(TransportError::Refused(reason)) => refuse(reason),
                 Ok(()) | Err(TransportError::NoAnswer(_)) => None,

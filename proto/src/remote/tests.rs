@@ -13,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::link::Link;
 use super::wire::{self, Encoded, End, Kind, PREFACE};
 use super::{Services, TcpNetwork, TcpRaftTransport};
 use crate::coordinator::{
@@ -252,6 +253,19 @@ async fn a_raft_link_reopens_after_a_refusal_and_carries_large_messages() {
     let sizes = stream::poll_fn(|context| received.poll_recv(context));
     let later = sizes.skip_while(|size| std::future::ready(*size == 2)).take(2);
     assert_eq!(later.collect::<Vec<_>>().await, [33 << 20, 4]);
+}
+
+#[tokio::test]
+async fn a_raft_message_or_snapshot_chunk_over_the_limit_is_refused() {
+    let ((listener, addr), bytes) = (listen().await, (64 << 20) + 1);
+    let received = serve(listener, None);
+    let link = Link::open(&addr).await.unwrap();
+    let refused = link.call::<()>(Kind::Raft, &batch(1, bytes)).await;
+    assert_eq!(refused, Err(RpcError::Unreachable(addr.clone())));
+    let chunks = stream::iter([Ok(Bytes::from(vec![0; bytes]))]).boxed();
+    let transport = TcpRaftTransport::default();
+    assert!(transport.snapshot(&addr, SnapshotOffer::default(), chunks).await.is_err());
+    assert!(received.is_empty());
 }
 
 #[tokio::test]
